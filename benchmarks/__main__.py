@@ -1,0 +1,36 @@
+"""Run benchmarks, print their tables, and write them into docs/benchmarks.md."""
+
+import re
+from argparse import ArgumentParser
+from pathlib import Path
+
+from benchmarks import kruskal
+
+SUITES = {**kruskal.SUITES}
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)"
+    )
+    parser.add_argument("--data", type=Path, help="a folder of real data sets as NPZ files")
+    parser.add_argument("--write", action="store_true", help="replace these suites' tables in the docs")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"unknown suite {', '.join(unknown)}")
+    for name in options.suites or SUITES:
+        header, *rows = SUITES[name](options.data)
+        table = "".join(
+            f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows]
+        )
+        print(f"{name}\n{table}", flush=True)
+        if options.write:
+            place = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
+            page = PAGE.read_text(encoding="utf-8")
+            PAGE.write_text(re.sub(place, lambda _, table=table: table, page), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

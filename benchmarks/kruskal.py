@@ -1,0 +1,98 @@
+"""The paper's estimator: speed, depth of the minimum, large input and accuracy."""
+
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy.stats import gmean
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import KFold, cross_val_predict
+from threadpoolctl import threadpool_limits
+
+from benchmarks import problems
+from benchmarks.measure import Table, peak_bytes, timed
+from benchmarks.rivals import algorithm1, tensorly_cp
+from tensorhuber import KruskalRegressor, Samples
+from tensorhuber.datasets import STUDIES, cross, simulate
+
+
+def speed(_: Path | None) -> Table:
+    yield ["Study", "Threads", "Ours (ms)", "Baseline (s)", "Ratio", "TensorLy (s)", "Ratio"]
+    for threads in (1, 2):
+        ratios = []
+        for name, study in STUDIES.items():
+            X, Z, y = simulate(study.signal(), study.n_samples, study.noise, seed=100)
+            with threadpool_limits(threads):
+                ours = timed(KruskalRegressor(study.rank).fit, Samples(X, Z), y, repeats=11)[0]
+                baseline = timed(algorithm1.ktr_hub, X, Z, y, study.rank)[0]
+                peer = timed(tensorly_cp.coefficients, X, Z, y, study.rank)[0]
+            ratios.append([baseline / ours, peer / ours])
+            times = [f"{ours * 1e3:.0f}", f"{baseline:.1f}", f"{baseline / ours:.0f}×", f"{peer:.2f}"]
+            yield [name, threads, *times, f"{peer / ours:.0f}×"]
+        over_baseline, over_peer = gmean(ratios)
+        yield ["geometric mean", threads, "", "", f"{over_baseline:.0f}×", "", f"{over_peer:.0f}×"]
+
+
+def _against_baseline(case: problems.Case) -> tuple[str, float]:
+    Z = np.column_stack([np.ones(len(case.y)), case.Z])
+    ours = KruskalRegressor(case.rank, fit_intercept=False).fit(Samples(case.X, Z), case.y)
+    return case.kind, ours.criterion_ / algorithm1.ktr_hub(case.X, Z, case.y, case.rank).criterion
+
+
+def minimum(data: Path | None) -> Table:
+    yield ["Problems", "Count", "Within 1.001", "Within 1.01", "Median ratio", "Worst ratio"]
+    cases = [problems.ordinary(seed) for seed in range(100)]
+    cases += [problems.difficult(seed, data) for seed in range(100, 200)]
+    kinds = defaultdict(list)
+    for kind, ratio in Parallel(n_jobs=-1)(delayed(_against_baseline)(case) for case in cases):
+        kinds[kind].append(ratio)
+    for kind, ratios in kinds.items():
+        within = [sum(ratio <= limit for ratio in ratios) for limit in (1.001, 1.01)]
+        yield [kind, len(ratios), *within, f"{np.median(ratios):.4f}", f"{max(ratios):.3f}"]
+
+
+def large(_: Path | None) -> Table:
+    yield ["Mean of X", "One read (ms)", "One iteration (ms)", "In reads", "Extra memory, as a share of X"]
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1000, 64, 64, 64), np.float32)
+    flat, signal = X.reshape(1000, -1), problems.low_rank(X.shape[1:], 5, rng).ravel().astype(np.float32)
+    y = flat @ signal + rng.standard_t(3, 1000)
+
+    def fit(max_iter: int) -> KruskalRegressor:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return KruskalRegressor(5, n_init=1, max_iter=max_iter).fit(X, y)
+
+    for mean in (0, 5, 1000):
+        X += np.float32(mean - X[0].mean())
+        with threadpool_limits(1):
+            read = timed(np.matmul, flat, signal, repeats=9)[0]
+        (short, few), (long, many) = timed(fit, 2, repeats=3), timed(fit, 22, repeats=3)
+        iteration = (long - short) / (many.n_iter_ - few.n_iter_)
+        share = peak_bytes(fit, 2) / X.nbytes
+        yield [mean, f"{read * 1e3:.0f}", f"{iteration * 1e3:.0f}", f"{iteration / read:.2f}", f"{share:.3f}"]
+
+
+def paper(data: Path | None) -> Table:
+    yield ["Measure", "KTR-Hub", "KTR-LS"]
+    losses, errors = ("huber", "squared"), []
+    for seed in range(101):
+        X, Z, y = simulate(cross(), 500, "contaminated", seed)
+        fits = [KruskalRegressor(2, loss=loss).fit(Samples(X, Z), y) for loss in losses]
+        errors.append([np.linalg.norm(fit.coef_ - cross()) for fit in fits])
+    for name, pick in (("smallest", np.min), ("median", np.median), ("largest", np.max)):
+        yield [f"Cross, {name} Err of 101 trials", *(f"{value:.2f}" for value in pick(errors, axis=0))]
+    if data:
+        sugar, folds = problems.real(data, "sugar_color"), KFold(5, shuffle=True, random_state=0)
+        held_out = [
+            cross_val_predict(KruskalRegressor(loss=loss), sugar["X"], sugar["y"], cv=folds)
+            for loss in losses
+        ]
+        yield [
+            "Sugar colour, rank 1, five-fold MAE",
+            *(f"{np.abs(p - sugar['y']).mean():.2f}" for p in held_out),
+        ]
+
+
+SUITES = {"kruskal-speed": speed, "kruskal-minimum": minimum, "kruskal-large": large, "kruskal-paper": paper}

@@ -1,0 +1,31 @@
+"""Robust regression on images, volumes and spectra."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorhuber._data.samples import Samples
+    from tensorhuber._estimators.kruskal import KruskalRegressor
+
+__all__ = ["KruskalRegressor", "Samples"]
+
+# Names load on first use, so that the command starts without importing scikit-learn.
+_HOMES = {
+    "KruskalRegressor": "_estimators.kruskal",
+    "Samples": "_data.samples",
+}
+_MODULES = ("datasets", "io")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES, "__version__"]

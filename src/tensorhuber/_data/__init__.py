@@ -1,0 +1,1 @@
+"""The only layer that touches X: the samples, their store, and the passes over it."""

@@ -1,0 +1,156 @@
+"""Checks of what users pass to `fit` and `predict`."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from tensorhuber._arrays import Array
+from tensorhuber._data.samples import Samples, as_numbers, name_rows
+
+
+@dataclass(frozen=True)
+class Training:
+    """Checked training data, without the rows of weight zero. `kept` marks the rows that remain."""
+
+    samples: Samples
+    Z: Array
+    y: Array
+    weights: Array
+    kept: Array
+
+
+def training_data(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any) -> Training:
+    """Check the arguments of `fit`."""
+    samples = X if isinstance(X, Samples) else Samples(X)
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    y = as_numbers(y, "y")
+    if y.ndim == 0 or y.shape[1:] not in ((), (1,)):
+        raise ValueError(f"y should be a 1d array, but has shape {y.shape}. Give one number for each sample.")
+    samples.check_length("y", len(y))
+    y = column_or_1d(y, warn=True)
+    weights = _weights(samples, sample_weight)
+    kept = weights > 0
+    _require_finite(np.where(kept, y, 0), "y")
+    if not kept.all():
+        samples, y, weights = samples[kept], y[kept], weights[kept]
+    return Training(samples, _covariates(samples), y, weights, kept)
+
+
+def remember_inputs(estimator: BaseEstimator, X: Any, training: Training) -> None:
+    """Note on `estimator` what `predict` must be given."""
+    validate_data(estimator, X, skip_check_array=True)
+    estimator.n_features_in_ = training.samples.shape[1]
+    estimator.axes_ = training.samples.axes
+    estimator.covariate_names_ = training.samples.covariate_names
+
+
+def new_data(estimator: BaseEstimator, X: Any) -> tuple[Samples, Array]:
+    """Check the argument of `predict` against what `fit` saw. Returns the samples and covariates."""
+    check_is_fitted(estimator, "coef_")
+    name, shape = type(estimator).__name__, estimator.coef_.shape
+    samples = X if isinstance(X, Samples) else Samples(X)
+    if len(shape) == 1 and len(samples.shape) == 2:
+        validate_data(estimator, X, skip_check_array=True, reset=False)
+    if samples.shape[1:] != shape:
+        sizes = ", ".join(map(str, shape))
+        remedy = "For a single sample, pass X[None]." if samples.shape == shape else "Give X in that layout."
+        raise ValueError(f"X has shape {samples.shape}, but {name} was fitted on (N, {sizes}). {remedy}")
+    Z, expected = _covariates(samples), len(estimator.covariate_coef_)
+    if Z.shape[1] != expected:
+        raise ValueError(
+            f"{name} was fitted with {expected} covariates, but got {Z.shape[1]}. "
+            "Pass Samples(X, covariates=Z) with the same columns as at fit."
+        )
+    if samples.covariate_names and estimator.covariate_names_ not in ([], samples.covariate_names):
+        raise ValueError(
+            f"The covariates are {samples.covariate_names}, but {name} was fitted with "
+            f"{estimator.covariate_names_}. Give the same columns in the same order."
+        )
+    if samples.axes and estimator.axes_:
+        for (label, values), (known, coordinates) in zip(samples.axes.items(), estimator.axes_.items()):
+            numeric = values.dtype.kind == "f" and coordinates.dtype.kind in "fiu"
+            same = (
+                np.allclose(values, coordinates, 1e-6, 0) if numeric else np.array_equal(values, coordinates)
+            )
+            if label != known or not same:
+                raise ValueError(
+                    f"Axis {label!r} differs from axis {known!r} at fit in its name or coordinates. "
+                    "Bring X onto the same grid."
+                )
+    return samples, Z
+
+
+def require(name: str, value: Any, is_valid: bool, wanted: str) -> None:
+    """Refuse a setting that is not valid."""
+    if not is_valid:
+        raise ValueError(f"{name}={value!r} is not valid: {name} must be {wanted}.")
+
+
+def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    is_valid = isinstance(value, str | bool | np.bool_ | None) and value in choices
+    require(name, value, is_valid, "one of " + ", ".join(map(repr, choices)))
+
+
+def require_count(name: str, value: Any, optional: bool = False) -> None:
+    is_count = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+    require(
+        name, value, is_count or (optional and value is None), "a positive integer" + " or None" * optional
+    )
+
+
+def require_positive(name: str, value: Any, optional: bool = False) -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < np.inf
+    require(
+        name, value, is_number or (optional and value is None), "a positive number" + " or None" * optional
+    )
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator for any `random_state` that scikit-learn or NumPy would take."""
+    if isinstance(random_state, np.random.RandomState) or random_state is None:
+        return np.random.default_rng(check_random_state(random_state).randint(2**31))
+    is_seed = isinstance(random_state, Integral) and int(random_state) >= 0
+    is_valid = is_seed or isinstance(random_state, np.random.Generator)
+    require("random_state", random_state, is_valid, "a non-negative integer, a generator or None")
+    return np.random.default_rng(random_state)
+
+
+def _covariates(samples: Samples) -> Array:
+    if samples.covariates is None:
+        return np.empty((len(samples), 0))
+    _require_finite(samples.covariates, "covariates", samples)
+    return samples.covariates
+
+
+def _weights(samples: Samples, sample_weight: Any) -> Array:
+    if sample_weight is None:
+        return np.ones(len(samples))
+    weights = as_numbers(sample_weight, "sample_weight")
+    if weights.ndim == 0:
+        weights = np.full(len(samples), weights)
+    if weights.ndim > 1:
+        raise ValueError(f"sample_weight has shape {weights.shape}. Give one number for each sample.")
+    samples.check_length("sample_weight", len(weights))
+    _require_finite(weights, "sample_weight")
+    if (weights < 0).any():
+        rows = name_rows(np.flatnonzero(weights < 0))
+        raise ValueError(
+            f"sample_weight is negative in {rows}. Weights count as frequencies: use 0 to drop a row."
+        )
+    if not weights.any():
+        raise ValueError("Every sample weight is zero. Give at least some rows a positive weight.")
+    return weights
+
+
+def _require_finite(values: Array, name: str, samples: Samples | None = None) -> None:
+    for test, what in ((np.isnan, "NaN"), (np.isinf, "infinity")):
+        bad = np.asarray(test(values).any(axis=tuple(range(1, values.ndim))))
+        if bad.any():
+            rows = np.flatnonzero(bad) if samples is None else samples.row_numbers(bad)
+            raise ValueError(f"Found {what} in {name}, in {name_rows(rows)}. Correct or drop those samples.")

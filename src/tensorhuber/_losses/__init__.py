@@ -1,0 +1,1 @@
+"""Losses. They see responses and fitted values, never X."""

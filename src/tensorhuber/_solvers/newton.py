@@ -1,0 +1,156 @@
+"""Damped Gauss-Newton descent on all factors and covariates together.
+
+The scale is solved exactly at every point, so each step lowers the criterion itself. A step that
+fails is first bent along the valley, and then damped. Where forming the Gauss-Newton matrix costs
+much more than reading X, one matrix serves for several steps, updated by secants as in L-BFGS.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from tensorhuber._arrays import Array, Cholesky
+from tensorhuber._data.designs import Contraction, Jacobian
+from tensorhuber._data.passes import correlations, scores
+from tensorhuber._solvers.problem import EXACT, Problem, Solution
+from tensorhuber._structures.cp import CP
+
+FIRST_DAMPING = 0.15
+DAMPING_DECAY = 0.25
+LIFETIME = 5
+# Above this, damping holds the directions that only rescale factors, so an old matrix is safe.
+REUSE_DAMPING = 5e-3
+# An outlier's true curvature is 0 and its safe bound is ψ(e)/e. This share converges fastest.
+OUTLIER_CURVATURE = 0.3
+
+
+class _Point:
+    """The criterion at one set of parameters. Its derivatives are formed only when asked for."""
+
+    def __init__(self, problem: Problem, form: CP, beta: Array, last_scale: float, linearise: bool) -> None:
+        self.problem, self.form, self.beta, self.linearised = problem, form, beta, linearise
+        if linearise:
+            image = self.jacobian.times(form.factors[0].ravel(), form.columns[0])
+        else:
+            image = scores(problem.store, form.dense())
+        # At a scale of zero the criterion has kinks that trap any descent, so the scale falls in stages.
+        self.misfit = problem.criterion.at(image + problem.basis @ beta, floor=max(last_scale / 10, EXACT))
+
+    def moved(self, step: Array, linearise: bool) -> "_Point":
+        width = len(step) - len(self.beta)
+        form = self.form.with_vector(self.form.vector() + step[:width])
+        return _Point(self.problem, form, self.beta + step[width:], self.misfit.scale, linearise)
+
+    @cached_property
+    def jacobian(self) -> Jacobian:
+        return Jacobian(self.problem.store, self.form.factors, self.problem.basis)
+
+    @cached_property
+    def descent(self) -> Array:
+        """−σ∇L."""
+        pull = self.problem.criterion.weights * self.misfit.psi * self.misfit.scale
+        if self.linearised:
+            return self.jacobian.transpose_times(pull)
+        by_cell = correlations(self.problem.store, pull)
+        return np.append(Contraction(self.form.factors)(by_cell[None]), pull @ self.problem.basis)
+
+
+class _Curvature:
+    """The Gauss-Newton matrix at a point, and the steps that it gives."""
+
+    def __init__(self, point: _Point) -> None:
+        criterion = point.problem.criterion
+        influence = criterion.influence(point.misfit)
+        influence[influence < 1] *= OUTLIER_CURVATURE
+        self.point, self._weights = point, criterion.weights * influence
+        self._gram = point.jacobian.gram(self._weights)
+        self.age = 0
+        self._pairs: list[tuple[Array, Array]] = []
+        self._factored: tuple[float, Cholesky] | None = None
+        # Damping weighs each factor entry by its slice's power, and the covariates hardly at all.
+        power = np.concatenate([np.tile(mode, point.form.rank) for mode in point.problem.store.slice_power])
+        diagonal = self._gram.diagonal().astype(np.float64)
+        level = (diagonal[: len(power)] / power).mean() if len(power) else 0.0
+        self.metric = np.append(power * (level or 1.0), 0.01 * diagonal[len(power) :])
+
+    def step(self, descent: Array, damping: float) -> Array:
+        """L-BFGS's two loops around the damped matrix."""
+        if self._factored is None or self._factored[0] != damping:
+            self._factored = damping, Cholesky.damped(self._gram, damping * self.metric)
+        shares = []
+        for step, change in reversed(self._pairs):
+            shares.append(step @ descent / (step @ change))
+            descent = descent - shares[-1] * change
+        result = self._factored[1].solve(descent)
+        for (step, change), share in zip(self._pairs, reversed(shares)):
+            result += (share - change @ result / (step @ change)) * step
+        return result
+
+    def learn(self, step: Array, change: Array, promise: float) -> None:
+        """Take in how the slope changed over a step, unless it shows almost no curvature."""
+        self.age += 1
+        if step @ change > 0.05 * promise:
+            self._pairs.append((step, change))
+
+    def correction(self, step: Array, trial: _Point, damping: float) -> Array:
+        """A step back to the fitted values that the linear model promised. It follows a curved valley."""
+        jacobian = self.point.jacobian
+        bend = trial.misfit.fitted - self.point.misfit.fitted - jacobian.times(step)
+        return self.step(-jacobian.transpose_times(self._weights * bend), damping)
+
+
+def _improves(point: _Point, trial: _Point, step: Array, rounding: float) -> bool:
+    decrease = point.problem.criterion.decrease(point.misfit, trial.misfit)
+    # Where rounding hides the change in the criterion, the slopes at both ends still show it.
+    return bool(
+        decrease > 0 if abs(decrease) > 10 * rounding else step @ (point.descent + trial.descent) >= 0
+    )
+
+
+def descend(
+    problem: Problem, start: Solution, tol: float, max_iter: int, damping: float = FIRST_DAMPING
+) -> Solution:
+    """Step from `start` until the fitted values move by less than `tol` times the scale."""
+    criterion, store = problem.criterion, problem.store
+    eps = float(np.finfo(store.dtype).eps)
+    # With less, rounding error drives long steps along the directions that only rescale factors.
+    least_damping = max(50 * eps, 1e-10 if len(store.shape) > 1 else 0)
+    # Designs cost two reads of X in three or more modes, but for a matrix they cost several more.
+    lifetime = LIFETIME if len(store.shape) == 2 and len(store.blocks) > 1 else 1
+    point = _Point(problem, start.form, start.beta, start.misfit.scale, linearise=True)
+    curvature = None
+    iteration, calm, resisted, converged = 0, 0, False, False
+    while iteration < max_iter and not converged:
+        iteration += 1
+        curvature = curvature or _Curvature(point)
+        step = curvature.step(point.descent, damping)
+        promise = max(float(step @ point.descent), 0)
+        rounding = eps * np.sqrt(criterion.weights @ point.misfit.fitted**2)
+        small = np.sqrt(promise) <= max(tol * point.misfit.scale * np.sqrt(criterion.total), 4 * rounding)
+        # A step that is short only because of damping says nothing, unless less damping has failed.
+        free = resisted or damping <= least_damping or damping * (curvature.metric @ step**2) <= 0.3 * promise
+        calm = calm + 1 if small and free else 0
+        converged = calm >= 2 or np.sqrt(promise) <= rounding
+        last = converged or iteration == max_iter
+        renew = not last and (curvature.age + 1 >= lifetime or damping < REUSE_DAMPING)
+
+        trial = point.moved(step, linearise=renew)
+        improved = _improves(point, trial, step, rounding)
+        if not improved and not last and not curvature.age:
+            iteration += 1
+            step = step + curvature.correction(step, trial, damping)
+            trial = point.moved(step, linearise=renew)
+            improved = _improves(point, trial, step, rounding)
+        if not improved:
+            calm = 0
+            if curvature.age:
+                curvature = None
+            else:
+                damping, resisted = damping * 8, True
+            continue
+        if renew:
+            curvature, damping = None, max(damping * DAMPING_DECAY, least_damping)
+        elif not last:
+            curvature.learn(step, point.descent - trial.descent, promise)
+        point, converged = trial, converged or trial.misfit.scale <= EXACT
+    return Solution(point.form, point.beta, point.misfit, iteration, bool(converged))

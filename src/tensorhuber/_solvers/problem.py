@@ -1,0 +1,62 @@
+"""What the solvers of the paper's criterion take and return."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tensorhuber._arrays import Array, typical_size
+from tensorhuber._data.passes import correlations, scores
+from tensorhuber._data.store import Store
+from tensorhuber._losses.huber import HuberCriterion, Misfit
+from tensorhuber._structures.cp import CP
+
+# Responses have a typical size of one, so a scale below this is rounding error: the fit is exact.
+EXACT = 1e-13
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise `criterion` over the fitted values ``⟨B, X⟩ + basis @ beta``, with B of this rank."""
+
+    store: Store
+    basis: Array
+    criterion: HuberCriterion
+    rank: int
+
+    @cached_property
+    def double(self) -> "Problem":
+        """The same problem in float64."""
+        return replace(self, store=self.store.double)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Where a solver stopped."""
+
+    form: CP
+    beta: Array
+    misfit: Misfit
+    n_iter: int = 0
+    converged: bool = False
+
+
+def best_of(criterion: HuberCriterion, solutions: list[Solution]) -> Solution:
+    """The solution with the lowest criterion."""
+    return max(solutions, key=lambda solution: criterion.decrease(solutions[0].misfit, solution.misfit))
+
+
+def next_component(store: Store, residuals: Array, weights: Array) -> CP:
+    """A rank-1 term that explains part of `residuals`."""
+    # Clipping at two robust deviations keeps more signal than the loss's own, tighter limit.
+    limit = 2 * typical_size(residuals, weights)
+    target = residuals.clip(-limit, limit)
+    spread = np.sqrt(np.where(store.power > 0, store.power, 1)).reshape(store.shape)
+    gradient = correlations(store, weights * target).reshape(store.shape)
+    form = CP.leading(gradient / spread)
+    form = CP(tuple(f / np.sqrt(p) for f, p in zip(form.factors, store.slice_power)))
+    fitted = scores(store, form.dense())
+    energy = weights @ fitted**2
+    # The direction was chosen on these same residuals, so its least-squares step overshoots.
+    gain = 0.5 * (weights * target) @ fitted / energy if energy else 0.0
+    return form.scaled(gain).balanced()

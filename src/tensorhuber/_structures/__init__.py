@@ -1,0 +1,1 @@
+"""The forms that the coefficient tensor can take."""

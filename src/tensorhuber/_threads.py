@@ -1,0 +1,92 @@
+"""One pool of threads for a whole fit.
+
+NumPy and SciPy each bring a BLAS whose idle threads spin, and the products here are too thin
+for either to split well. So a fit holds BLAS to one thread and spreads blocks of samples over as
+many threads as BLAS had, which honours ``OMP_NUM_THREADS``, threadpoolctl and joblib.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _BlasLimit:
+    """The process-wide limit: the first fit to start sets it, and the last to end lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._undo = ExitStack()
+        self._threads = 1
+
+    def __enter__(self) -> int:
+        with self._lock:
+            if not self._holders:
+                self._threads = min((library["num_threads"] for library in _blas().info()), default=1)
+                self._undo.enter_context(_blas().limit(limits=1))
+            self._holders += 1
+            return self._threads
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._undo.close()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_limit = _BlasLimit()
+_local = threading.local()
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Let `spread` use the threads that BLAS would have used."""
+    with _limit as threads, ThreadPoolExecutor(max(threads - 1, 1)) as pool, _lending(pool, threads - 1):
+        yield
+
+
+@contextmanager
+def _lending(pool: ThreadPoolExecutor | None, helpers: int) -> Iterator[None]:
+    before = getattr(_local, "team", (None, 0))
+    _local.team = pool, helpers
+    try:
+        yield
+    finally:
+        _local.team = before
+
+
+def spread(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Return ``[task(item) for item in items]``. A call from inside a task runs on that task's thread."""
+    pool, helpers = getattr(_local, "team", (None, 0))
+    if pool is None or not helpers or len(items) < 2:
+        return [task(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = iter(list(enumerate(items)))
+
+    def work() -> None:
+        try:
+            for index, item in waiting:
+                results[index] = task(item)
+        finally:
+            list(waiting)  # After an error or an interrupt, no thread starts another item.
+
+    futures = [pool.submit(work) for _ in range(min(helpers, len(items) - 1))]
+    with _lending(None, 0):
+        work()
+    for future in futures:
+        if not future.cancel():
+            future.result()
+    return results

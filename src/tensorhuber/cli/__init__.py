@@ -1,0 +1,27 @@
+"""The `tensorhuber` command: arguments, messages and exit codes."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from tensorhuber.cli.arguments import parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Returns 0, or 1 for bad input and 130 after an interrupt."""
+    options = parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(
+                f"tensorhuber: warning: {message}", file=sys.stderr
+            )
+            # Imported only now, so that --help need not wait for NumPy.
+            import_module(f"{__name__}.{options.command}").run(options)
+    except (ValueError, OSError, MemoryError) as error:
+        print(f"tensorhuber: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("tensorhuber: interrupted", file=sys.stderr)
+        return 130
+    return 0

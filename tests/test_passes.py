@@ -1,0 +1,67 @@
+"""The passes over X against einsum, however the store holds it."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tensorhuber import KruskalRegressor, Samples
+from tensorhuber._data import store as store_module
+from tensorhuber._data.designs import Contraction, Jacobian
+from tensorhuber._data.passes import correlations, scores
+from tensorhuber._data.store import Store
+
+
+def designs_by_einsum(X, factors):
+    modes = range(len(factors))
+    parts = []
+    for mode in modes:
+        others = [item for other in modes if other != mode for item in (factors[other], [9, other])]
+        parts.append(np.einsum(X, [8, *modes], np.ones(len(factors[0])), [9], *others, [8, 9, mode]))
+    return np.hstack([part.reshape(len(X), -1) for part in parts])
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    "shape", [(7,), (5, 9), (1, 4, 3), (2, 3, 5), (9, 1, 8), (6, 3, 2, 4), (3, 2, 2, 2, 3)]
+)
+def test_designs(shape, fused):
+    rng = np.random.default_rng(len(shape))
+    X, factors = rng.normal(size=(5, *shape)), [rng.normal(size=(3, size)) for size in shape]
+    found = Contraction(factors, np.float32, fused)(X.reshape(5, -1).astype(np.float32))
+    assert_allclose(found, designs_by_einsum(X, factors), atol=1e-4)
+
+
+@pytest.mark.parametrize("copy_bytes", [0, 2**30])
+@pytest.mark.parametrize(("dtype", "mean"), [("f4", 0), ("f4", 1000), ("f8", 1e6), ("i2", 3000)])
+def test_passes_see_centred_scaled_x(monkeypatch, copy_bytes, dtype, mean):
+    monkeypatch.setattr(store_module, "SMALL_COPY_BYTES", copy_bytes)
+    rng = np.random.default_rng(0)
+    X, weights = (5 * rng.normal(size=(301, 20, 18, 10)) + mean).astype(dtype), rng.uniform(1, 3, 301)
+    store = Store(Samples(X), weights, np.float32)
+    centred = X - np.average(X, axis=0, weights=weights)
+    seen = centred / np.sqrt(np.average(centred**2, axis=0, weights=weights).mean())
+    flat, B, values = seen.reshape(301, -1), rng.normal(size=(2, 3600)), rng.normal(size=(2, 301))
+    assert len(store.blocks) > 1
+    assert_allclose(scores(store, B), B @ flat.T, atol=2e-3)
+    assert_allclose(correlations(store, values), values @ flat, atol=2e-3)
+    factors = [rng.normal(size=(2, size)) for size in X.shape[1:]]
+    J = np.c_[designs_by_einsum(seen, factors), values.T]
+    expected = J.T * weights @ J
+    assert_allclose(Jacobian(store, factors, values.T).gram(weights), expected, atol=1e-5 * expected.max())
+
+
+@pytest.mark.parametrize("mean", [0, 1000])
+def test_large_float32_x_is_not_copied(mean):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((500, 48, 48, 48), np.float32)
+    y = X[:, :9, :9, :9].sum(axis=(1, 2, 3)) + rng.normal(size=500)
+    X += mean
+    KruskalRegressor(n_init=1).fit(X[:300], y[:300])
+    tracemalloc.start()
+    model = KruskalRegressor().fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 4
+    assert_allclose(model.coef_[:9, :9, :9], 1, atol=0.1)

@@ -1,0 +1,52 @@
+"""The estimators and Samples inside scikit-learn."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import check_estimator
+
+from tensorhuber import KruskalRegressor, Samples
+
+
+def test_kruskal_fails_only_checks_with_too_few_samples():
+    results = check_estimator(KruskalRegressor(), on_fail=None, on_skip=None)
+    failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
+    assert len(results) > 50
+    assert {name: error for name, error in failed.items() if "needs K < N" not in str(error)} == {}
+
+
+def test_grid_search_carries_covariates_and_groups(problem):
+    X, Z, y, _ = problem
+    data = Samples(X, Z, groups=np.arange(160) // 8)
+    pipeline = make_pipeline(FunctionTransformer(), KruskalRegressor())
+    search = GridSearchCV(
+        pipeline, {"kruskalregressor__rank": [1, 2]}, cv=GroupKFold(3), scoring="neg_median_absolute_error"
+    ).fit(data, y, groups=data.groups)
+    assert search.best_params_ == {"kruskalregressor__rank": 2}
+    assert_allclose(search.best_estimator_[-1].covariate_coef_, [1, -2], atol=0.15)
+
+
+def test_cross_val_predict_equals_folds_by_hand(problem):
+    X, Z, y, _ = problem
+    model = KruskalRegressor(2)
+    by_hand = clone(model).fit(Samples(X[80:], Z[80:]), y[80:]).predict(Samples(X[:80], Z[:80]))
+    assert_array_equal(cross_val_predict(model, Samples(X, Z), y, cv=2)[:80], by_hand)
+
+
+def test_rows_stay_together_and_x_is_not_copied(tmp_path):
+    X = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", float, (20, 2, 3))
+    X[:] = np.arange(20)[:, None, None]
+    part, _ = train_test_split(Samples(X, np.arange(20), np.arange(20)), random_state=0)
+    part = part[3:][np.arange(12) % 2 == 0]
+    assert_array_equal(part.X[:, 0, 0], part.groups)
+    assert_array_equal(pickle.loads(pickle.dumps(part)).covariates[:, 0], part.groups)
+    X += 1
+    assert_array_equal(part.X[:, 0, 0], part.groups + 1)
+    with pytest.raises(IndexError, match="rows only"):
+        part[:, 0]
