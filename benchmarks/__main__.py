@@ -29,7 +29,7 @@ def main() -> None:
         if options.write:
             place = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
             page = PAGE.read_text(encoding="utf-8")
-            PAGE.write_text(re.sub(place, lambda _, table=table: table, page), encoding="utf-8")
+            PAGE.write_text(re.sub(place, lambda _, table=table: table, page, count=1), encoding="utf-8")
 
 
 if __name__ == "__main__":
