@@ -11,6 +11,7 @@ from tensorhuber._data import store as store_module
 from tensorhuber._data.designs import Contraction, Jacobian
 from tensorhuber._data.passes import correlations, scores
 from tensorhuber._data.store import Store
+from tensorhuber._structures.cp import CP
 
 
 def designs_by_einsum(X, factors):
@@ -29,7 +30,7 @@ def designs_by_einsum(X, factors):
 def test_designs(shape, fused):
     rng = np.random.default_rng(len(shape))
     X, factors = rng.normal(size=(5, *shape)), [rng.normal(size=(3, size)) for size in shape]
-    found = Contraction(factors, np.float32, fused)(X.reshape(5, -1).astype(np.float32))
+    found = Contraction(factors, np.empty(0, np.float32), fused)(X.reshape(5, -1).astype(np.float32))
     assert_allclose(found, designs_by_einsum(X, factors), atol=1e-4)
 
 
@@ -43,13 +44,13 @@ def test_passes_see_centred_scaled_x(monkeypatch, copy_bytes, dtype, mean):
     centred = X - np.average(X, axis=0, weights=weights)
     seen = centred / np.sqrt(np.average(centred**2, axis=0, weights=weights).mean())
     flat, B, values = seen.reshape(301, -1), rng.normal(size=(2, 3600)), rng.normal(size=(2, 301))
-    assert len(store.blocks) > 1
+    assert len(store.blocks.map(lambda *_: None)) > 1
     assert_allclose(scores(store, B), B @ flat.T, atol=2e-3)
     assert_allclose(correlations(store, values), values @ flat, atol=2e-3)
     factors = [rng.normal(size=(2, size)) for size in X.shape[1:]]
     J = np.c_[designs_by_einsum(seen, factors), values.T]
     expected = J.T * weights @ J
-    assert_allclose(Jacobian(store, factors, values.T).gram(weights), expected, atol=1e-5 * expected.max())
+    assert_allclose(Jacobian(store, CP(tuple(factors)), values.T).gram(weights), expected, atol=1e-5 * expected.max())
 
 
 @pytest.mark.parametrize("mean", [0, 1000])

@@ -5,16 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tensorhuber._data.samples import Samples
+    from tensorhuber._estimators.classifier import TensorClassifier
     from tensorhuber._estimators.kruskal import KruskalRegressor
+    from tensorhuber._estimators.regressor import TensorRegressor
+    from tensorhuber.io.models import load, save
 
-__all__ = ["KruskalRegressor", "Samples"]
+__all__ = ["KruskalRegressor", "Samples", "TensorClassifier", "TensorRegressor", "load", "save"]
 
 # Names load on first use, so that the command starts without importing scikit-learn.
 _HOMES = {
     "KruskalRegressor": "_estimators.kruskal",
     "Samples": "_data.samples",
+    "TensorClassifier": "_estimators.classifier",
+    "TensorRegressor": "_estimators.regressor",
+    "load": "io.models",
+    "save": "io.models",
 }
-_MODULES = ("datasets", "io")
+_MODULES = ("datasets", "io", "plotting")
 
 
 def __getattr__(name: str) -> Any:

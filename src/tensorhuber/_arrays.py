@@ -1,62 +1,87 @@
-"""The array type and the small dense algebra that every layer shares."""
+"""Arrays, which are NumPy's or, on a device, PyTorch's. Code for both keeps to what both offer."""
 
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-Array = NDArray[Any]
+Array: TypeAlias = Any
 
 
-class Cholesky:
-    """A factored positive-definite matrix. Raises `LinAlgError` for any other. Overwrites `matrix`."""
+def is_tensor(array: Any) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
 
-    def __init__(self, matrix: Array) -> None:
-        # The transpose of a symmetric C array is the same matrix in LAPACK's order, with no copy.
-        self.lower, info = get_lapack_funcs("potrf", (matrix,))(matrix.T, lower=True, overwrite_a=True)
-        if info or not np.isfinite(self.lower.diagonal()).all():
-            raise np.linalg.LinAlgError("The matrix is not positive definite.")
-        self._trsv = get_blas_funcs("trsv", (matrix,))
 
-    @classmethod
-    def damped(cls, matrix: Array, ridge: Array) -> "Cholesky":
-        """Factor ``matrix + diag(ridge)``, with a larger ridge if rounding has made that indefinite."""
-        for growth in 10.0 ** np.arange(12):
-            total = matrix.copy()
-            total.flat[:: len(matrix) + 1] += growth * ridge
-            with suppress(np.linalg.LinAlgError):
-                return cls(total)
-        raise np.linalg.LinAlgError("The data's values span too wide a range to compute with.")
+def space(array: Array) -> Any:
+    """The library that `array` belongs to."""
+    return sys.modules["torch"] if is_tensor(array) else np
 
-    def solve(self, vector: Array) -> Array:
-        if not len(vector):
-            return vector
-        half = self._trsv(self.lower, vector, lower=True)
-        return self._trsv(self.lower, half, lower=True, trans=1).astype(np.float64)
+
+def like(template: Array, values: Array) -> Array:
+    """`values` with the library, device and type of `template`. They are copied only where needed."""
+    if not is_tensor(template):
+        return np.asarray(host(values), template.dtype)
+    if not is_tensor(values):
+        values = space(template).from_numpy(np.require(values, requirements="CW"))
+    return values.to(template.device, template.dtype)
+
+
+def host(array: Array) -> Array:
+    """`array` as NumPy's."""
+    return array.cpu().numpy() if is_tensor(array) else array
+
+
+def empty(template: Array, *shape: int) -> Array:
+    return space(template).empty(shape, dtype=template.dtype, device=template.device)
+
+
+def double(array: Array) -> Array:
+    """`array` in float64, where it is."""
+    return space(array).asarray(array, dtype=space(array).float64)
+
+
+def product(left: Array, right: Array) -> Array:
+    """``left @ right`` for matrices and vectors. NumPy's @ holds the interpreter's lock for a short result."""
+    return np.dot(left, right) if isinstance(left, np.ndarray) else left @ right
+
+
+def along(matrices: Sequence[Array | None], flat: Array, shape: tuple[int, ...]) -> Array:
+    """Multiply each mode of (m, cells) by its matrix, or leave it for None. No row affects another."""
+    count, before = len(flat), 1
+    for matrix, size in zip(matrices, shape):
+        after = flat.shape[1] // (before * size)
+        if matrix is not None and after == 1:
+            flat = (flat.reshape(count, before, size) @ matrix.T).reshape(count, -1)
+        elif matrix is not None:
+            flat = (matrix @ flat.reshape(count * before, size, after)).reshape(count, -1)
+        before *= size if matrix is None else len(matrix)
+    return flat
 
 
 def khatri_rao(factors: Sequence[Array]) -> Array:
     """Each component's outer product, flattened: arrays of (R, I_d) give (R, ∏ I_d)."""
-    product = factors[0]
+    result = factors[0]
     for factor in factors[1:]:
-        size = product.shape[1] * factor.shape[1]
-        product = (product[:, :, None] * factor[:, None, :]).reshape(len(factor), size)
-    return product
+        size = result.shape[1] * factor.shape[1]
+        result = (result[:, :, None] * factor[:, None, :]).reshape(len(factor), size)
+    return result
+
+
+def weighted_quantile(values: Array, weights: Array, level: float) -> float:
+    """The lower quantile, with weights as frequencies."""
+    order = np.argsort(values)
+    mass = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(mass, mass[-1] * level)]])
 
 
 def weighted_median(values: Array, weights: Array) -> float:
-    """The lower median, with weights as frequencies."""
-    order = np.argsort(values)
-    mass = np.cumsum(weights[order])
-    return float(values[order[np.searchsorted(mass, mass[-1] / 2)]])
+    return weighted_quantile(values, weights, 0.5)
 
 
 def typical_size(values: Array, weights: Array) -> float:
     """A robust standard deviation about zero that stays positive when most values are zero."""
     size = np.abs(values)
-    if not size.any():
+    if not (size * weights).any():
         return 0.0
     return 1.4826 * weighted_median(size, weights * (size > 0))

@@ -5,31 +5,38 @@ holds its derivatives. Side by side the designs form the Jacobian of the scores.
 arrays of (R, I_d), and the Jacobian's columns follow their entries, mode after mode.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from tensorhuber._arrays import Array, khatri_rao
-from tensorhuber._data.store import Store, add_up
+from tensorhuber._arrays import Array, double, host, is_tensor, khatri_rao, like, product, space
+from tensorhuber._data.blocks import LocalBlocks
+from tensorhuber._data.store import Store
 
 # The fused kernel takes seconds to compile, which only data of this many cells, in long slabs, repays.
 FUSED_CELLS = 2**23
-GRAM_ROWS = 512
+
+
+class Factored(Protocol):
+    """A coefficient whose scores are linear in each of its factors."""
+
+    def contraction(self, template: Array, fused: bool = False) -> Callable[[Array], Array]:
+        """The function from a block like `template` to its rows of the Jacobian."""
 
 
 class Contraction:
-    """The Jacobian of one block, as a function: (n, cells) gives (n, R Σ I_d)."""
+    """The Jacobian of one block for the CP form, as a function: (n, cells) gives (n, R Σ I_d)."""
 
-    def __init__(self, factors: Sequence[Array], dtype: DTypeLike = np.float64, fused: bool = False) -> None:
-        self._factors = [np.ascontiguousarray(factor, dtype) for factor in factors]
+    def __init__(self, factors: Sequence[Array], template: Array, fused: bool = False) -> None:
+        self._factors = [like(template, np.ascontiguousarray(factor)) for factor in factors]
         self._rests = [khatri_rao(self._factors[mode:]) for mode in range(1, len(factors))]
-        self._fused = fused
+        self._fused = fused and not is_tensor(template)
 
     def __call__(self, block: Array) -> Array:
-        n, (rank, size) = len(block), self._factors[0].shape
+        n, (rank, size), xp = len(block), self._factors[0].shape, space(block)
         if not self._rests or not rank:
-            return np.tile(block, rank)
+            return xp.tile(block, (1, rank))
         head, partial = self._both_sides(block.reshape(n, size, -1))
         parts = [head]
         # From here on each component has a small tensor of its own, which loses a mode at a time.
@@ -37,7 +44,7 @@ class Contraction:
             partial = partial.reshape(n, rank, factor.shape[1], -1)
             parts.append(partial @ rest[:, :, None])
             partial = factor[:, None, :] @ partial
-        return np.concatenate([part.reshape(n, -1) for part in (*parts, partial)], axis=1)
+        return xp.concatenate([part.reshape(n, -1) for part in (*parts, partial)], axis=1)
 
     def _both_sides(self, block: Array) -> tuple[Array, Array]:
         first, rest = self._factors[0], self._rests[0]
@@ -46,44 +53,56 @@ class Contraction:
 
             return contract_both(block, first, rest)
         head = rest @ block.reshape(-1, block.shape[2]).T
-        return head.reshape(len(rest), len(block), -1).transpose(1, 0, 2), first @ block
+        return head.reshape(len(rest), len(block), -1).swapaxes(0, 1), first @ block
 
 
 class Jacobian:
     """The derivatives of the fitted values by the factors, and then by the columns of `extra`.
 
-    The matrix stays here, beside X. Only its products leave.
+    The matrix stays beside X. Only its products leave.
     """
 
-    def __init__(self, store: Store, factors: Sequence[Array], extra: Array) -> None:
+    def __init__(self, store: Store, form: Factored, extra: Array) -> None:
+        self._template, gain = store.template, store.gain
         fused = store.n_cells >= 128 * store.shape[0] and store.n_samples * store.n_cells >= FUSED_CELLS
-        contract = Contraction(factors, store.dtype, fused)
-        offset = Contraction(factors)(store.offset[None]).astype(store.dtype)
+        contract, extra = form.contraction(store.template, fused), like(store.template, extra)
+        offset = like(store.template, form.contraction(store.offset)(store.offset[None]))
         width = offset.shape[1]
-        self._matrix = np.empty((store.n_samples, width + extra.shape[1]), store.dtype)
-        self._matrix[:, width:] = extra
+        self.shape = store.n_samples, width + extra.shape[1]
 
-        def fill(block: Array, rows: slice) -> Array:
+        def fill(block: Array, rows: slice, out: Array) -> None:
             part = contract(block)
             part -= offset
-            return np.multiply(part, store.gain, out=self._matrix[rows, :width])
+            part *= gain
+            out[:, :width], out[:, width:] = part, extra[rows]
 
-        store.map(fill)
+        self._blocks = store.blocks.derive(fill, self.shape[1], store.template, keep=True)
 
     def times(self, vector: Array, columns: slice = slice(None)) -> Array:
         """J v, for some columns of J."""
-        return (self._matrix[:, columns] @ vector.astype(self._matrix.dtype)).astype(np.float64)
+        vector = like(self._template, vector)
+        return double(self._blocks.join(lambda block, _: block[:, columns] @ vector))
 
     def transpose_times(self, values: Array, columns: slice = slice(None)) -> Array:
         """Jᵀ v, for some columns of J."""
-        return (values.astype(self._matrix.dtype) @ self._matrix[:, columns]).astype(np.float64)
+        values = like(self._template, values)
+        return double(host(self._blocks.sum(lambda block, rows: values[rows] @ block[:, columns])))
 
     def gram(self, weights: Array, columns: slice = slice(None)) -> Array:
-        """Jᵀ diag(weights) J, for some columns of J."""
-        roots = np.sqrt(weights).astype(self._matrix.dtype)[:, None]
+        """Jᵀ diag(weights) J for some columns of J, on the device."""
+        roots = like(self._template, np.sqrt(weights))[:, None]
 
-        def part(rows: slice) -> Array:
-            scaled = self._matrix[rows, columns] * roots[rows]
+        def part(block: Array, rows: slice) -> Array:
+            scaled = block[:, columns] * roots[rows]
             return scaled.T @ scaled
 
-        return add_up(part, [slice(start, start + GRAM_ROWS) for start in range(0, len(roots), GRAM_ROWS)])
+        return self._blocks.sum(part)
+
+    def row_norms(self, matrix: Array) -> Array:
+        """The squared length of each row of J M."""
+        matrix = like(self._template, matrix)
+        return double(self._blocks.join(lambda block, _: (product(block, matrix) ** 2).sum(axis=1)))
+
+    def whole(self) -> Array | None:
+        """J itself, unless it lies on a cluster."""
+        return self._blocks.read(slice(None)) if isinstance(self._blocks, LocalBlocks) else None

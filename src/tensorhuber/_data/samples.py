@@ -1,14 +1,18 @@
 """`Samples`: tensors with their covariates and groups, sliced together."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from copy import copy
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
-from tensorhuber._arrays import Array
+from tensorhuber._arrays import Array, host, is_tensor
+from tensorhuber._data import cache, cluster, sources
+from tensorhuber._data.blocks import Blocks, LocalBlocks
+from tensorhuber._memory import memory_bytes
 
 
 class Samples:
@@ -20,7 +24,8 @@ class Samples:
     Parameters
     ----------
     X : array of shape (N, I1, ..., ID)
-        One tensor for each sample, samples first. Masked cells count as NaN.
+        One tensor for each sample, samples first. Masked cells count as NaN. It may also be a memory
+        map, an HDF5 or Zarr array, a list of image files, a PyTorch tensor or a Dask array.
     covariates : array of shape (N, I0) or (N,), optional
         Numbers that enter the model linearly.
     groups : array of shape (N,), optional
@@ -28,6 +33,9 @@ class Samples:
         folds inside tensorhuber's estimators. scikit-learn's splitters need ``groups=`` as well.
     axes : mapping, optional
         For each mode in order, its name and its coordinates (or None), for plots and checks.
+    memory_limit : int or str, optional
+        The bytes, or a size such as "2GB", that blocks and working copies of X may take. The default
+        is half of the memory that the process can have.
 
     Examples
     --------
@@ -38,17 +46,31 @@ class Samples:
 
     def __init__(
         self,
-        X: ArrayLike,
+        X: Any,
         covariates: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         axes: Mapping[str, ArrayLike | None] | None = None,
+        memory_limit: int | str | None = None,
     ) -> None:
-        self._array = _as_tensors(X)
+        self._array = sources.as_source(X)
+        self.memory_limit = memory_bytes(memory_limit)
         self._rows: Array | None = None
+        self._numbers: Array | None = None
+        self.axes = None if axes is None else _as_axes(axes, self.shape[1:])
+        # How `read_study` read these samples, for a model to keep.
+        self.schema: dict[str, Any] | None = None
+        self._describe(covariates, groups)
+
+    def described(self, covariates: ArrayLike | None, groups: ArrayLike | None) -> "Samples":
+        """The same tensors with other covariates and groups."""
+        part = copy(self)
+        part._describe(covariates, groups)
+        return part
+
+    def _describe(self, covariates: ArrayLike | None, groups: ArrayLike | None) -> None:
         self.covariates = None if covariates is None else as_numbers(covariates, "covariates")
         self.covariate_names = [str(name) for name in getattr(covariates, "columns", [])]
         self.groups = None if groups is None else np.asarray(groups)
-        self.axes = None if axes is None else _as_axes(axes, self.shape[1:])
         if self.covariates is not None:
             if self.covariates.ndim not in (1, 2):
                 raise ValueError(f"covariates has shape {self.covariates.shape}. Give one row a sample.")
@@ -73,23 +95,62 @@ class Samples:
     @property
     def dtype(self) -> np.dtype:
         """The type of the tensors' cells."""
-        return self._array.dtype
+        return sources.cell_type(self._array)
+
+    @property
+    def tensor_device(self) -> Any:
+        """The PyTorch device that X lies on, or None."""
+        return self._array.device if is_tensor(self._array) else None
 
     def read(self, rows: slice | Array) -> Array:
-        """Return some of the tensors, as a view where that is possible."""
-        block = self._array[rows if self._rows is None else self._rows[rows]]
-        if np.ma.is_masked(block):
-            return np.where(np.ma.getmaskarray(block), np.float32("nan"), np.ma.getdata(block))
-        return np.asarray(block)
+        """Return some of the tensors as a NumPy array, a view where that is possible."""
+        return host(sources.read(self._array, self._chosen(rows)))
 
-    def is_packed(self, dtype: np.dtype) -> bool:
-        """Whether `read` gives C-ordered views of this type."""
-        whole = self._rows is None and not np.ma.isMaskedArray(self._array)
-        return whole and self.dtype == dtype and self._array.flags.c_contiguous
+    def apply(self, task: Callable[[Array], Any], rows: Array) -> Any:
+        """``task(self.read(rows))``, run where X lies."""
+        if sources.is_dask(self._array):
+            return cluster.apply(task, self._array[self._chosen(rows)])
+        return task(self.read(rows))
+
+    def blocks(self) -> Blocks:
+        """The tensors as they are, flattened, in blocks of rows."""
+        if sources.is_dask(self._array):
+            return cluster.Shards.of(self._array[self._chosen(slice(None))], self.memory_limit)
+        are_views = self._rows is None and sources.is_packed(self._array)
+
+        def read(rows: slice) -> Array:
+            return sources.read(self._array, self._chosen(rows)).reshape(rows.stop - rows.start, -1)
+
+        size = len(self), prod(self.shape[1:])
+        return LocalBlocks(read, size, self.memory_limit, are_views, on_device=is_tensor(self._array))
+
+    @contextmanager
+    def opened(self) -> Iterator["Samples"]:
+        """The same samples, ready for many passes: files are decoded once, and a cluster holds its shards."""
+        with ExitStack() as stack:
+            part = copy(self)
+            if sources.is_dask(self._array):
+                part._array = cluster.persisted(self._array[self._chosen(slice(None))], self.memory_limit)
+            elif sources.is_encoded(self._array):
+                part._array = stack.enter_context(cache.decoded(self.blocks(), self.shape, self.dtype, self.memory_limit))
+            else:
+                yield self
+                return
+            part._rows, part._numbers = None, self.row_numbers(np.ones(len(self), bool))
+            yield part
+
+    def on_cluster(self) -> "Samples":
+        """The same samples as a Dask array, which the workers read from the files."""
+        part = copy(self)
+        part._array = cluster.spread_out(self._array)
+        return part
+
+    def _chosen(self, rows: slice | Array) -> slice | Array:
+        return rows if self._rows is None else self._rows[rows]
 
     def row_numbers(self, chosen: Array) -> Array:
         """Where the samples marked in `chosen` stand in the array that was wrapped."""
-        return np.flatnonzero(chosen) if self._rows is None else self._rows[chosen]
+        return np.flatnonzero(chosen) if self._numbers is None else self._numbers[chosen]
 
     def check_length(self, name: str, length: int) -> None:
         """Raise a `ValueError` unless `length` is the number of samples."""
@@ -104,7 +165,7 @@ class Samples:
         )
 
     def __len__(self) -> int:
-        return len(self._array if self._rows is None else self._rows)
+        return int(self._array.shape[0]) if self._rows is None else len(self._rows)
 
     def __getitem__(self, key: Any) -> "Samples":
         if isinstance(key, tuple):
@@ -116,6 +177,7 @@ class Samples:
         taken = np.atleast_1d(np.arange(len(self))[key])
         part = copy(self)
         part._rows = taken if self._rows is None else self._rows[taken]
+        part._numbers = taken if self._numbers is None else self._numbers[taken]
         part.covariates = None if self.covariates is None else self.covariates[taken]
         part.groups = None if self.groups is None else self.groups[taken]
         return part
@@ -127,6 +189,7 @@ class Samples:
 
 def as_numbers(values: ArrayLike, name: str) -> Array:
     """Convert to float64, with NaN for masked entries."""
+    values = host(values)
     if np.iscomplexobj(np.asarray(values)):
         raise ValueError(f"Complex data not supported: give {name} as real numbers.")
     try:
@@ -140,17 +203,6 @@ def name_rows(rows: Array) -> str:
     listed = ", ".join(str(row) for row in rows[:8])
     more = f" and {len(rows) - 8} more" if len(rows) > 8 else ""
     return f"row{'s' * (len(rows) > 1)} {listed}{more} (from 0)"
-
-
-def _as_tensors(X: Any) -> Array:
-    if isinstance(X, np.ndarray) and X.ndim > 1 and X.size and X.dtype.kind in "biuf":
-        return np.asarray(X) if isinstance(X, np.matrix) else X
-    if isinstance(X, list | tuple) and any(np.ma.isMaskedArray(sample) for sample in X):
-        return _as_tensors(np.ma.stack(X))
-    array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
-    if not array.size:
-        raise ValueError(f"X has shape {array.shape}. Every mode needs at least one cell.")
-    return array.astype(np.float64) if array.dtype.kind not in "biuf" else array
 
 
 def _as_axes(axes: Mapping[str, ArrayLike | None], shape: tuple[int, ...]) -> dict[str, Array]:

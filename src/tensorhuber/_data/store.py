@@ -1,119 +1,147 @@
-"""The store: it hands X to the passes in blocks, in working precision, and adds up their results.
+"""The store: it hands X to the passes in blocks, in working precision.
 
 Solvers see ``(X - centre) / unit``. Every pass is linear in X, so the store only brings blocks
 near enough to that for float32 to be safe, and a pass corrects its small result with `offset` and
 `gain`. X that is already near enough is never copied.
 """
 
-import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorhuber._arrays import Array
+from tensorhuber._arrays import Array, double, host, like, product, space
+from tensorhuber._data.device import room_on, template_on
+from tensorhuber._data.patches import Patches, apply_patches
 from tensorhuber._data.samples import Samples, name_rows
-from tensorhuber._threads import spread
 
 SMALL_COPY_BYTES = 2**26
-# Sums run in this many fixed lanes, so that a result does not depend on the number of threads.
-LANES = 8
-
-
-def row_blocks(n_samples: int, n_cells: int) -> list[slice]:
-    """Split the samples into equal blocks that fit in the processor's cache."""
-    total = n_samples * n_cells
-    count = min(n_samples, -(-total // min(max(total // 64, 2**20), 2**21)))
-    if 1 < count < n_samples:
-        count += count % 2
-    edges = [n_samples * index // count for index in range(count + 1)]
-    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def refuse_non_finite(samples: Samples, ignored: Array) -> None:
     """Raise a `ValueError` naming the samples with an infinity, or with NaN outside `ignored`."""
-    flags = []
-    for rows in row_blocks(len(samples), ignored.size):
-        block = samples.read(rows).reshape(-1, ignored.size)
-        flags.append([np.isinf(block).any(axis=1), (np.isnan(block) & ~ignored).any(axis=1)])
-    infinite, missing = (samples.row_numbers(mask) for mask in np.concatenate(flags, axis=1))
+
+    def flag(block: Array, _: slice) -> Array:
+        block = host(block)
+        return np.column_stack([np.isinf(block).any(axis=1), (np.isnan(block) & ~ignored).any(axis=1)])
+
+    infinite, missing = (samples.row_numbers(mask) for mask in samples.blocks().join(flag).T)
     if len(infinite):
         raise ValueError(f"X contains infinity in {name_rows(infinite)}. Correct or drop those samples.")
     if len(missing):
         raise ValueError(
-            f"X contains NaN in {name_rows(missing)}. Only cells that are NaN in every training sample "
-            "are ignored. Fill the others, or drop those samples."
+            f"X contains NaN in {name_rows(missing)}. This estimator ignores only cells that are NaN in every "
+            "training sample. Use TensorRegressor, which fills holes, or drop those samples."
         )
 
 
 @dataclass(frozen=True)
-class _Pilot:
-    """A rough look at X from a few samples. It decides only how blocks are held."""
+class Preparation:
+    """What turns a block into working values: ``(block - shift) * factor``, with zero in `ignored` cells.
+
+    `centre` and `size` need only be rough. With `strict`, a value in an ignored cell is an error.
+    """
 
     centre: Array
     size: float
-    empty: Array
+    ignored: Array
     is_near_zero: bool
+    strict: bool = False
+    patches: Patches = field(default_factory=dict)
 
     @classmethod
-    def of(cls, samples: Samples) -> "_Pilot":
-        few = samples.read(np.linspace(0, len(samples) - 1, 7).astype(int)).reshape(7, -1).astype(np.float64)
-        a, b, c = few[1::2]
-        centre = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
-        finite = np.isfinite(centre)
-        with np.errstate(invalid="ignore"):
-            span = np.ptp(few, axis=0)
-        size = float(span.max(initial=0, where=np.isfinite(span)))
-        return cls(
-            np.where(finite, centre, 0), size, np.isnan(few[0]), bool((np.abs(centre) <= 100 * span).all())
-        )
+    def guess(cls, samples: Samples) -> "Preparation":
+        """From a few samples of X that has no holes but those that all samples share."""
+
+        def look(tensors: Array) -> Preparation:
+            few = tensors.reshape(7, -1).astype(np.float64)
+            a, b, c = few[1::2]
+            centre = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+            with np.errstate(invalid="ignore"):
+                span = np.ptp(few, axis=0)
+            size = float(span.max(initial=0, where=np.isfinite(span)))
+            is_near_zero = bool((np.abs(centre) <= 100 * span).all())
+            return cls(np.where(np.isfinite(centre), centre, 0), size, np.isnan(few[0]), is_near_zero, True)
+
+        return samples.apply(look, np.linspace(0, len(samples) - 1, 7).astype(int))
+
+
+class _Conversion:
+    """A `Preparation` as a step on blocks. It holds no reference to X, so it can travel to a worker."""
+
+    def __init__(self, preparation: Preparation, centred: bool, dtype: np.dtype, template: Array) -> None:
+        size, self._patches, self._strict = preparation.size, preparation.patches, preparation.strict
+        self.factor = 1.0 if not size or 1e-8 < size < 1e8 else 1 / size
+        self._shifts = centred and not preparation.is_near_zero
+        # The subtraction runs in X's own precision or better, and the shift is rounded to it.
+        exact = np.result_type(dtype, host(template).dtype) if self.factor == 1 else np.dtype(np.float64)
+        self._shift = (preparation.centre * self._shifts).astype(exact)
+        self.shift = self._shift.astype(np.float64)
+        self._holes = np.flatnonzero(preparation.ignored)
+        self.is_plain = not (self._shifts or self.factor != 1 or self._holes.size or self._patches)
+
+    def __call__(self, raw: Array, rows: slice, out: Array) -> None:
+        xp, shift = space(out), self._shift
+        if xp is np:
+            raw = host(raw)
+        else:
+            shift = xp.asarray(shift, device=out.device)
+            raw = like(shift, raw)
+        with np.errstate(invalid="ignore", over="ignore"):
+            if self.factor != 1:
+                out[:] = (raw - shift) * self.factor
+            elif self._shifts and xp is np:
+                np.subtract(raw, shift, out=out)
+            else:
+                out[:] = raw - shift if self._shifts else raw
+        apply_patches(self._patches, out, rows, self.shift, self.factor)
+        if self._holes.size and self._strict:
+            # A value in an ignored cell becomes NaN, so that the summary finds it.
+            out[:, self._holes] = like(out, xp.where(xp.isnan(out[:, self._holes]), 0, np.nan))
+        elif self._holes.size:
+            out[:, self._holes] = 0
 
 
 class Store:
-    """X in memory or in a memory map, as blocks of shape (n, cells).
+    """X as `blocks` of shape (n, cells), which may be the caller's own memory and are never written to.
 
     Attributes
     ----------
     centre, unit : solvers see ``(X - centre) / unit``, whose cells have a mean square of one.
     offset, gain : the same values from a block, as ``(block - offset) * gain``.
     power : each cell's mean square, as solvers see it.
-    ignored : the cells that are NaN in every sample. They read as zero.
+    ignored : the cells that read as zero.
+    template : an empty array of the blocks' type, on their device.
     """
 
-    def __init__(self, samples: Samples, weights: Array, dtype: DTypeLike, centred: bool = True) -> None:
-        self.samples, self.weights, self.centred = samples, weights, centred
+    def __init__(
+        self,
+        samples: Samples,
+        weights: Array,
+        dtype: DTypeLike,
+        centred: bool = True,
+        device: Any = None,
+        preparation: Preparation | None = None,
+    ) -> None:
+        self.samples, self.weights, self.centred, self.device = samples, weights, centred, device
         self.dtype: np.dtype = np.dtype(dtype)
+        self.template = template_on(device, dtype)
         self.n_samples, self.shape = len(samples), samples.shape[1:]
         self.n_cells = prod(self.shape)
-        self.blocks = row_blocks(self.n_samples, self.n_cells)
-
-        pilot = _Pilot.of(samples)
-        self.ignored = pilot.empty
-        self._holes = np.flatnonzero(pilot.empty)
-        self._shift = pilot.centre if centred and not pilot.is_near_zero else None
-        self._factor = 1.0 if not pilot.size or 1e-8 < pilot.size < 1e8 else 1 / pilot.size
-        is_plain = self._shift is None and self._factor == 1 and not self._holes.size
-        self._in_place = is_plain and samples.is_packed(self.dtype)
-        cells = self.n_samples * self.n_cells
-        affordable = cells * self.dtype.itemsize <= max(SMALL_COPY_BYTES, cells * samples.dtype.itemsize // 2)
-        keeps = affordable and not self._in_place
-        self._copy = np.empty((self.n_samples, self.n_cells), self.dtype) if keeps else None
+        self._preparation = preparation or Preparation.guess(samples)
+        self.ignored = self._preparation.ignored
+        convert = _Conversion(self._preparation, centred, samples.dtype, self.template)
+        self.blocks = samples.blocks()
+        is_there = samples.tensor_device == (None if device is None else self.template.device)
+        is_ready = convert.is_plain and self.blocks.are_views and samples.dtype == self.dtype and is_there
+        if not is_ready:
+            self.blocks = self.blocks.derive(convert, self.n_cells, self.template, self._affords_copy())
         self._summarise()
-
-    def map(self, task: Callable[[Array, slice], Array]) -> list[Array]:
-        """Run ``task(block, rows)`` on every block, and return the results in order."""
-        return spread(lambda rows: task(self.block(rows), rows), self.blocks)
-
-    def sum(self, task: Callable[[Array, slice], Array]) -> Array:
-        """Add up ``task(block, rows)`` over the blocks. The task returns a new array."""
-        return add_up(lambda rows: task(self.block(rows), rows), self.blocks)
-
-    def block(self, rows: slice) -> Array:
-        """One of `blocks`. It may be the caller's own memory, so it is never written to."""
-        return self._prepare(rows) if self._copy is None else self._copy[rows]
+        self.centre = self.offset / convert.factor + convert.shift
+        self.unit = 1 / (self.gain * convert.factor)
 
     @cached_property
     def slice_power(self) -> list[Array]:
@@ -125,42 +153,42 @@ class Store:
     @cached_property
     def double(self) -> "Store":
         """The same data in float64."""
-        return (
-            self if self.dtype == np.float64 else Store(self.samples, self.weights, np.float64, self.centred)
-        )
+        if self.dtype == np.float64:
+            return self
+        return Store(self.samples, self.weights, np.float64, self.centred, self.device, self._preparation)
 
-    def _prepare(self, rows: slice) -> Array:
-        raw = self.samples.read(rows)
-        if self._in_place:
-            return raw.reshape(len(raw), -1)
-        block = np.empty((len(raw), self.n_cells), self.dtype) if self._copy is None else self._copy[rows]
-        out = block.reshape(raw.shape)
-        shift = np.zeros(()) if self._shift is None else self._shift.reshape(self.shape)
-        if self._factor != 1:
-            np.multiply(raw - shift, self._factor, out=out)
-        elif self._shift is None:
-            out[:] = raw
-        else:
-            # The shift is made of X's own values, so X's own precision holds it exactly.
-            np.subtract(raw, shift.astype(np.result_type(raw, self.dtype)), out=out)
-        # A value in an ignored cell becomes NaN, so that the summary finds it.
-        block[:, self._holes] = np.where(np.isnan(block[:, self._holes]), 0, np.nan)
-        return block
+    @property
+    def finest(self) -> "Store":
+        """`double` if a solver has needed it, and else this store."""
+        return vars(self).get("double", self)
+
+    def _affords_copy(self) -> bool:
+        size = self.n_samples * self.n_cells * self.dtype.itemsize
+        if size > room_on(self.device, self.samples.memory_limit):
+            return False
+        is_half = 2 * self.dtype.itemsize <= self.samples.dtype.itemsize
+        if self.device is not None or is_half:
+            return True
+        if self._preparation.patches:
+            return size <= SMALL_COPY_BYTES // 4
+        # The paper's estimator makes dozens of passes, and the others make hundreds.
+        return size <= SMALL_COPY_BYTES or not self._preparation.strict
 
     def _summarise(self) -> None:
-        share = (self.weights / self.weights.sum()).astype(self.dtype)
-        even = not np.ptp(share)
+        share = like(self.template, self.weights / self.weights.sum())
+        even = not np.ptp(self.weights)
 
-        def moments(rows: slice) -> Array:
+        def moments(block: Array, rows: slice) -> Array:
+            xp = space(block)
             with np.errstate(invalid="ignore", over="ignore"):
-                block = self._prepare(rows)
                 weighted, gain = (block, share[0]) if even else (block * share[rows, None], 1)
-                return np.stack([share[rows] @ block, gain * np.einsum("ij,ij->j", weighted, block)])
+                return xp.stack([product(share[rows], block), gain * xp.einsum("ij,ij->j", weighted, block)])
 
         with np.errstate(invalid="ignore"):
-            mean, square = add_up(moments, self.blocks).astype(np.float64)
+            mean, square = host(double(self.blocks.sum(moments)))
         if not np.isfinite(square).all():
-            refuse_non_finite(self.samples, self.ignored & np.isfinite(square))
+            if self._preparation.strict:
+                refuse_non_finite(self.samples, self.ignored & np.isfinite(square))
             raise ValueError(
                 "Some values of X are too far from the rest to compute with. Look for a fill value."
             )
@@ -170,20 +198,3 @@ class Store:
         variance = np.maximum(square - self.offset**2, 0)
         self.gain = float(variance.mean() ** -0.5) if variance.any() else 1.0
         self.power = variance * self.gain**2
-        self.centre = self.offset / self._factor + (0 if self._shift is None else self._shift)
-        self.unit = 1 / (self.gain * self._factor)
-
-
-def add_up(task: Callable[[slice], Array], blocks: list[slice]) -> Array:
-    """Sum `task` over `blocks`, on all threads, in an order that does not depend on them."""
-
-    def lane(first: int) -> Array:
-        total = task(blocks[first])
-        for rows in blocks[first + LANES :: LANES]:
-            total += task(rows)
-        return total
-
-    total, *rest = spread(lane, range(min(LANES, len(blocks))))
-    for part in rest:
-        total += part
-    return total

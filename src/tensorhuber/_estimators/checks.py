@@ -5,11 +5,13 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from tensorhuber._arrays import Array
+from tensorhuber._arrays import Array, host
 from tensorhuber._data.samples import Samples, as_numbers, name_rows
 
 
@@ -24,19 +26,22 @@ class Training:
     kept: Array
 
 
-def training_data(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any) -> Training:
-    """Check the arguments of `fit`."""
+def training_data(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, kind: str = "one") -> Training:
+    """Check the arguments of `fit`. For each sample, y holds "one" number, "several", or "labels"."""
     samples = X if isinstance(X, Samples) else Samples(X)
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
-    y = as_numbers(y, "y")
-    if y.ndim == 0 or y.shape[1:] not in ((), (1,)):
-        raise ValueError(f"y should be a 1d array, but has shape {y.shape}. Give one number for each sample.")
+    y = np.asarray(host(y)) if kind == "labels" else as_numbers(y, "y")
+    if y.ndim == 0 or not (y.shape[1:] in ((), (1,)) or (kind == "several" and y.ndim == 2 and y.size)):
+        raise ValueError(f"y should be a 1d array, but has shape {y.shape}. Give one value for each sample.")
     samples.check_length("y", len(y))
-    y = column_or_1d(y, warn=True)
+    y = y if kind == "several" else column_or_1d(y, warn=True)
     weights = _weights(samples, sample_weight)
     kept = weights > 0
-    _require_finite(np.where(kept, y, 0), "y")
+    numbers = y if y.dtype.kind == "f" else np.where(pd.isna(y), np.nan, 0)
+    require_finite(np.where(kept, numbers.T, 0).T, "y")
+    if kind == "labels":
+        check_classification_targets(y[kept])
     if not kept.all():
         samples, y, weights = samples[kept], y[kept], weights[kept]
     return Training(samples, _covariates(samples), y, weights, kept)
@@ -46,14 +51,14 @@ def remember_inputs(estimator: BaseEstimator, X: Any, training: Training) -> Non
     """Note on `estimator` what `predict` must be given."""
     validate_data(estimator, X, skip_check_array=True)
     estimator.n_features_in_ = training.samples.shape[1]
-    estimator.axes_ = training.samples.axes
+    estimator.axes_, estimator.schema_ = training.samples.axes, training.samples.schema
     estimator.covariate_names_ = training.samples.covariate_names
 
 
 def new_data(estimator: BaseEstimator, X: Any) -> tuple[Samples, Array]:
     """Check the argument of `predict` against what `fit` saw. Returns the samples and covariates."""
     check_is_fitted(estimator, "coef_")
-    name, shape = type(estimator).__name__, estimator.coef_.shape
+    name, shape = type(estimator).__name__, estimator.ignored_.shape
     samples = X if isinstance(X, Samples) else Samples(X)
     if len(shape) == 1 and len(samples.shape) == 2:
         validate_data(estimator, X, skip_check_array=True, reset=False)
@@ -61,7 +66,7 @@ def new_data(estimator: BaseEstimator, X: Any) -> tuple[Samples, Array]:
         sizes = ", ".join(map(str, shape))
         remedy = "For a single sample, pass X[None]." if samples.shape == shape else "Give X in that layout."
         raise ValueError(f"X has shape {samples.shape}, but {name} was fitted on (N, {sizes}). {remedy}")
-    Z, expected = _covariates(samples), len(estimator.covariate_coef_)
+    Z, expected = _covariates(samples), estimator.covariate_coef_.shape[-1]
     if Z.shape[1] != expected:
         raise ValueError(
             f"{name} was fitted with {expected} covariates, but got {Z.shape[1]}. "
@@ -121,10 +126,20 @@ def generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(random_state)
 
 
+def group_codes(samples: Samples) -> Array | None:
+    """The groups, numbered from zero."""
+    if samples.groups is None:
+        return None
+    codes = pd.factorize(samples.groups)[0]
+    if (codes < 0).any():
+        raise ValueError(f"groups is missing in {name_rows(samples.row_numbers(codes < 0))}. Give every sample a group.")
+    return codes
+
+
 def _covariates(samples: Samples) -> Array:
     if samples.covariates is None:
         return np.empty((len(samples), 0))
-    _require_finite(samples.covariates, "covariates", samples)
+    require_finite(samples.covariates, "covariates", samples)
     return samples.covariates
 
 
@@ -137,7 +152,7 @@ def _weights(samples: Samples, sample_weight: Any) -> Array:
     if weights.ndim > 1:
         raise ValueError(f"sample_weight has shape {weights.shape}. Give one number for each sample.")
     samples.check_length("sample_weight", len(weights))
-    _require_finite(weights, "sample_weight")
+    require_finite(weights, "sample_weight")
     if (weights < 0).any():
         rows = name_rows(np.flatnonzero(weights < 0))
         raise ValueError(
@@ -148,9 +163,10 @@ def _weights(samples: Samples, sample_weight: Any) -> Array:
     return weights
 
 
-def _require_finite(values: Array, name: str, samples: Samples | None = None) -> None:
+def require_finite(values: Array, name: str, samples: Samples | None = None) -> Array:
     for test, what in ((np.isnan, "NaN"), (np.isinf, "infinity")):
         bad = np.asarray(test(values).any(axis=tuple(range(1, values.ndim))))
         if bad.any():
             rows = np.flatnonzero(bad) if samples is None else samples.row_numbers(bad)
             raise ValueError(f"Found {what} in {name}, in {name_rows(rows)}. Correct or drop those samples.")
+    return values

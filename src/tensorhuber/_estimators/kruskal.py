@@ -5,14 +5,19 @@ from math import prod
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from tensorhuber._arrays import Array, typical_size, weighted_median
+from tensorhuber._data.device import find_device
 from tensorhuber._data.passes import exact_scores
 from tensorhuber._data.store import Store
 from tensorhuber._estimators import checks
+from tensorhuber._estimators.information import Information
+from tensorhuber._estimators.low_rank import LowRankMixin
 from tensorhuber._estimators.progress import showing_progress
 from tensorhuber._losses.huber import HuberCriterion
 from tensorhuber._solvers import alternating, starts
@@ -25,7 +30,7 @@ from tensorhuber._threads import own_threads
 SINGLE_PRECISION_CELLS = 2**19
 
 
-class KruskalRegressor(RegressorMixin, BaseEstimator):
+class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
     """Robust regression on tensors with a coefficient of given CP rank (Ollila & Kim, 2022).
 
     Fits ``y = intercept + Z @ β + <B, X> + error`` by minimising, with no penalty,
@@ -52,7 +57,8 @@ class KruskalRegressor(RegressorMixin, BaseEstimator):
     max_iter : int, default=500
         The most iterations, or sweeps over the modes, of one start.
     fit_intercept : bool, default=True
-    device : {None, "cpu"}, default=None
+    device : {None, "cpu", "cuda"} or torch.device, default=None
+        Where the passes over X run. None is where X lies.
     random_state : int, generator or None, default=0
         Seeds the random starts.
     verbose : bool, default=False
@@ -66,6 +72,8 @@ class KruskalRegressor(RegressorMixin, BaseEstimator):
         B's components, largest first, with equally long vectors. In every mode but the last, a
         vector's largest entry is positive. A matrix's components are its singular vectors.
     covariate_coef_ : array of shape (I0,)
+    coef_std_, covariate_coef_std_ : arrays
+        Their standard errors.
     intercept_ : float
     scale_ : float
         σ.
@@ -94,7 +102,7 @@ class KruskalRegressor(RegressorMixin, BaseEstimator):
         tol: float | None = None,
         max_iter: int = 500,
         fit_intercept: bool = True,
-        device: str | None = None,
+        device: Any = None,
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
@@ -127,13 +135,16 @@ class KruskalRegressor(RegressorMixin, BaseEstimator):
         c = self.c if self.loss == "huber" else np.inf
         level = weighted_median(data.y, data.weights) if linear.has_constant else 0.0
         unit = _response_unit(data.y - level, data.weights, robust=self.loss == "huber")
-        with own_threads(), showing_progress(self.verbose):
-            store = Store(data.samples, data.weights, self._precision(data), linear.has_constant)
+        device = find_device(self.device, data.samples.tensor_device)
+        with own_threads(), showing_progress(self.verbose), data.samples.opened() as samples:
+            store = Store(samples, data.weights, self._precision(data), linear.has_constant, device)
             criterion = HuberCriterion((data.y - level) / (unit or 1), data.weights, c, n_parameters)
-            solution = self._solve(Problem(store, linear.basis, criterion, self.rank))
+            problem = Problem(store, linear.basis, criterion, self.rank)
+            solution = self._solve(problem)
+            information = Information.of(problem, solution, linear, unit)
             form = solution.form.scaled(unit / store.unit).canonical()
             coef = np.where(store.ignored, 0, form.dense())
-            image = exact_scores(data.samples, coef, store.ignored)
+            image = exact_scores(samples, coef, store.ignored)
 
         checks.remember_inputs(self, X, data)
         self.coef_, self.ignored_ = coef.reshape(store.shape), store.ignored.reshape(store.shape)
@@ -142,7 +153,7 @@ class KruskalRegressor(RegressorMixin, BaseEstimator):
         self.intercept_, self.covariate_coef_ = linear.in_user_units(
             solution.beta * unit, level - coef @ store.centre
         )
-        self.n_iter_ = solution.n_iter
+        self.n_iter_, self._information = solution.n_iter, information
         self._measure(
             HuberCriterion(data.y, data.weights, c, n_parameters), image + self._linear_part(data.Z)
         )
@@ -161,6 +172,31 @@ class KruskalRegressor(RegressorMixin, BaseEstimator):
         with own_threads():
             return exact_scores(samples, self.coef_, self.ignored_) + self._linear_part(Z)
 
+    @property
+    def coef_std_(self) -> Array:
+        """The standard error of each cell of `coef_`, if the rank is right."""
+        return np.where(self.ignored_, 0, self._information.coef_std())
+
+    @property
+    def covariate_coef_std_(self) -> Array:
+        """The standard errors of `covariate_coef_`."""
+        return self._information.linear_std()[1:]
+
+    def summary(self) -> str:
+        """Return a table of the fit and its covariates, with standard errors and 95% intervals, to print."""
+        check_is_fitted(self, "coef_")
+        names = self.covariate_names_ or [f"z{index}" for index in range(len(self.covariate_coef_))]
+        values, errors = np.append(self.intercept_, self.covariate_coef_), self._information.linear_std()
+        columns = {"estimate": values, "std. error": errors, "2.5%": values - 1.96 * errors, "97.5%": values + 1.96 * errors}
+        table = pd.DataFrame(columns, ["intercept", *names])[int(not self.fit_intercept) :]
+        clear = np.abs(self.coef_) > 1.96 * self.coef_std_
+        return _Printed(
+            f"{'KTR-Hub' if self.loss == 'huber' else 'KTR-LS'} at rank {self.rank}, N = {self._information.total:g}: "
+            f"scale {self.scale_:.4g}, criterion {self.criterion_:.6g}\n\n"
+            + (f"{table.to_string(float_format='{:.4g}'.format)}\n\n" if len(table) else "")
+            + f"{clear.sum()} of {clear.size} cells have a 95% interval without zero. By chance about 5% would."
+        )
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
@@ -178,7 +214,6 @@ class KruskalRegressor(RegressorMixin, BaseEstimator):
         checks.require_positive("tol", self.tol, optional=True)
         checks.require_count("max_iter", self.max_iter)
         checks.require_choice("fit_intercept", self.fit_intercept, (True, False))
-        checks.require_choice("device", self.device, (None, "cpu"))
 
     def _count_parameters(self, data: checks.Training, n_linear: int) -> int:
         """K. Refuses a model that has as many parameters as there are samples."""
@@ -221,6 +256,12 @@ class KruskalRegressor(RegressorMixin, BaseEstimator):
             self.criterion_ = criterion.value(criterion.at_scale(fitted, self.scale_))
         else:
             self.criterion_ = float(self.c * criterion.weights @ np.abs(residuals))
+
+
+class _Printed(str):
+    """Text that a prompt or a notebook shows as it is."""
+
+    __repr__ = str.__str__
 
 
 def _response_unit(centred: Array, weights: Array, robust: bool) -> float:

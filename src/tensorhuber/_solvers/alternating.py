@@ -8,7 +8,8 @@ import logging
 
 import numpy as np
 
-from tensorhuber._arrays import Array, Cholesky
+from tensorhuber._algebra import Cholesky
+from tensorhuber._arrays import Array, host
 from tensorhuber._data.designs import Jacobian
 from tensorhuber._losses.huber import HuberCriterion, Misfit
 from tensorhuber._solvers.problem import EXACT, Problem, Solution, best_of
@@ -25,7 +26,7 @@ REACH = 1e3
 def solve(problem: Problem, n_init: int, tol: float, max_iter: int, rng: np.random.Generator) -> Solution:
     """Return the best of `n_init` runs, each until L changes by less than `tol` of itself."""
     criterion, store = problem.criterion, problem.store
-    covariates = Jacobian(store, CP.zeros(store.shape).factors, problem.basis)
+    covariates = Jacobian(store, CP.zeros(store.shape), problem.basis)
     zero = criterion.at_scale(np.zeros(store.n_samples), 1.0)
     beta, misfit = _regress(criterion, covariates, slice(None), zero, tol, fit_scale=True)
     # The covariates alone may fit most y exactly, and from a scale of zero no factor could move.
@@ -43,7 +44,7 @@ def _relax(problem: Problem, covariates: Jacobian, start: Solution, tol: float, 
     for sweep in range(1, max_iter + 1):
         before, linear = misfit, problem.basis @ beta
         for columns in form.columns:
-            designs, vector = Jacobian(problem.store, form.factors, problem.basis[:, :0]), form.vector()
+            designs, vector = Jacobian(problem.store, form, problem.basis[:, :0]), form.vector()
             misfit = criterion.at_scale(linear + designs.times(vector[columns], columns), misfit.scale)
             change, misfit = _regress(criterion, designs, columns, misfit, tol, fit_scale=False)
             vector[columns] += change
@@ -63,7 +64,8 @@ def _regress(
     weights = criterion.weights
     gram = designs.gram(weights, columns)
     # A trace of damping stands in for the pseudo-inverse. It does not move the fixed point.
-    factor = Cholesky.damped(gram, 1e-13 * np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    diagonal = host(gram.diagonal())
+    factor = Cholesky.damped(gram, 1e-13 * np.where(diagonal > 0, diagonal, 1))
     total, power, size = np.zeros(len(gram)), 0.0, 0.0
     for _ in range(MOST_INNER_STEPS):
         previous = misfit.scale

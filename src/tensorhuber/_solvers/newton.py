@@ -9,8 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tensorhuber._arrays import Array, Cholesky
-from tensorhuber._data.designs import Contraction, Jacobian
+from tensorhuber._algebra import Cholesky
+from tensorhuber._arrays import Array, host
+from tensorhuber._data.designs import Jacobian
 from tensorhuber._data.passes import correlations, scores
 from tensorhuber._solvers.problem import EXACT, Problem, Solution
 from tensorhuber._structures.cp import CP
@@ -43,7 +44,7 @@ class _Point:
 
     @cached_property
     def jacobian(self) -> Jacobian:
-        return Jacobian(self.problem.store, self.form.factors, self.problem.basis)
+        return Jacobian(self.problem.store, self.form, self.problem.basis)
 
     @cached_property
     def descent(self) -> Array:
@@ -52,7 +53,7 @@ class _Point:
         if self.linearised:
             return self.jacobian.transpose_times(pull)
         by_cell = correlations(self.problem.store, pull)
-        return np.append(Contraction(self.form.factors)(by_cell[None]), pull @ self.problem.basis)
+        return np.append(self.form.contraction(by_cell)(by_cell[None]), pull @ self.problem.basis)
 
 
 class _Curvature:
@@ -69,7 +70,7 @@ class _Curvature:
         self._factored: tuple[float, Cholesky] | None = None
         # Damping weighs each factor entry by its slice's power, and the covariates hardly at all.
         power = np.concatenate([np.tile(mode, point.form.rank) for mode in point.problem.store.slice_power])
-        diagonal = self._gram.diagonal().astype(np.float64)
+        diagonal = host(self._gram.diagonal()).astype(np.float64)
         level = (diagonal[: len(power)] / power).mean() if len(power) else 0.0
         self.metric = np.append(power * (level or 1.0), 0.01 * diagonal[len(power) :])
 
@@ -116,7 +117,7 @@ def descend(
     # With less, rounding error drives long steps along the directions that only rescale factors.
     least_damping = max(50 * eps, 1e-10 if len(store.shape) > 1 else 0)
     # Designs cost two reads of X in three or more modes, but for a matrix they cost several more.
-    lifetime = LIFETIME if len(store.shape) == 2 and len(store.blocks) > 1 else 1
+    lifetime = LIFETIME if len(store.shape) == 2 and store.n_samples * store.n_cells > 2**20 else 1
     point = _Point(problem, start.form, start.beta, start.misfit.scale, linearise=True)
     curvature = None
     iteration, calm, resisted, converged = 0, 0, False, False

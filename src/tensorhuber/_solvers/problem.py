@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from tensorhuber._arrays import Array, typical_size
 from tensorhuber._data.passes import correlations, scores
@@ -46,17 +47,28 @@ def best_of(criterion: HuberCriterion, solutions: list[Solution]) -> Solution:
     return max(solutions, key=lambda solution: criterion.decrease(solutions[0].misfit, solution.misfit))
 
 
-def next_component(store: Store, residuals: Array, weights: Array) -> CP:
-    """A rank-1 term that explains part of `residuals`."""
+def next_component(store: Store, residuals: Array, weights: Array, ordered: tuple[bool, ...] = ()) -> CP:
+    """A rank-1 term that explains part of `residuals`. Along `ordered` modes it may be smoothed."""
     # Clipping at two robust deviations keeps more signal than the loss's own, tighter limit.
     limit = 2 * typical_size(residuals, weights)
     target = residuals.clip(-limit, limit)
     spread = np.sqrt(np.where(store.power > 0, store.power, 1)).reshape(store.shape)
-    gradient = correlations(store, weights * target).reshape(store.shape)
-    form = CP.leading(gradient / spread)
+    gradient = correlations(store, weights * target).reshape(store.shape) / spread
+    form = CP.leading(_denoised(gradient, ordered))
     form = CP(tuple(f / np.sqrt(p) for f, p in zip(form.factors, store.slice_power)))
     fitted = scores(store, form.dense())
     energy = weights @ fitted**2
     # The direction was chosen on these same residuals, so its least-squares step overshoots.
     gain = 0.5 * (weights * target) @ fitted / energy if energy else 0.0
     return form.scaled(gain).balanced()
+
+
+def _denoised(gradient: Array, ordered: tuple[bool, ...]) -> Array:
+    """Blur along each mode whose neighbours agree a little, but by more than chance."""
+    energy = (gradient**2).sum()
+    for mode in np.flatnonzero(ordered) if energy else ():
+        rows = np.moveaxis(gradient, mode, 0)
+        agreement = (rows[1:] * rows[:-1]).sum() / (rows**2).sum()
+        if 1.5 / np.sqrt(gradient.size) < agreement < 0.4:
+            gradient = gaussian_filter1d(gradient, 1.2, axis=mode)
+    return gradient

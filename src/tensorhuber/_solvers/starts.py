@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorhuber._arrays import Cholesky, khatri_rao, typical_size
+from tensorhuber._algebra import Cholesky
+from tensorhuber._arrays import host, khatri_rao, typical_size
 from tensorhuber._data.designs import Jacobian
 from tensorhuber._data.passes import scores
 from tensorhuber._solvers.newton import descend
@@ -100,14 +101,14 @@ def _correlation(problem: Problem, start: Solution) -> float:
     """The largest share of a design column that others of its mode explain, beyond chance."""
     store, total = problem.store, problem.criterion.total
     leading = start.form.take(np.arange(1))
-    gram = Jacobian(store, leading.factors, problem.basis[:, :0]).gram(problem.criterion.weights)
+    gram = host(Jacobian(store, leading, problem.basis[:, :0]).gram(problem.criterion.weights))
     least = 1.0
     for columns in leading.columns:
         block = gram[columns, columns].astype(np.float64)
         live = block.diagonal() > 0
         block = block[np.ix_(live, live)]
         if live.any():
-            pivots = Cholesky.damped(block, 1e-6 * block.diagonal()).lower.diagonal() ** 2
+            pivots = Cholesky.damped(block, 1e-6 * block.diagonal()).pivots ** 2
             least = min(least, (pivots / block.diagonal() / (1 - np.arange(len(block)) / total)).min())
     return 1 - least
 

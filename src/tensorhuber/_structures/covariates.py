@@ -55,7 +55,7 @@ class Covariates:
 
 def _whiten(columns: Array, share: Array, magnitude: Array) -> tuple[Array, Array]:
     """Combinations of `columns` that are orthonormal, and those that vanish."""
-    peak = np.abs(columns).max(axis=0)
+    peak = np.abs(columns[share > 0]).max(axis=0)
     live = peak > 0
     unit = np.where(live, peak, 1)
     unit[live] *= np.sqrt(share @ (columns[:, live] / unit[live]) ** 2)

@@ -7,6 +7,8 @@ from math import prod
 import numpy as np
 
 from tensorhuber._arrays import Array, khatri_rao
+from tensorhuber._data.designs import Contraction
+from tensorhuber._structures.form import run_layout
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ class CP:
         first, *rest = self.factors
         return (first.T @ khatri_rao(rest)).ravel() if rest else first.sum(axis=0)
 
+    def contraction(self, template: Array, fused: bool = False) -> Contraction:
+        return Contraction(self.factors, template, fused)
+
     def norms(self) -> Array:
         """Each component's Frobenius norm."""
         return np.prod([np.linalg.norm(factor, axis=1) for factor in self.factors], axis=0)
@@ -74,6 +79,16 @@ class CP:
 
     def joined(self, other: "CP") -> "CP":
         return CP(tuple(np.concatenate(pair) for pair in zip(self.factors, other.factors)))
+
+    def grown(self, component: "CP") -> tuple["CP", Array]:
+        form = self.joined(component)
+        return form, np.concatenate([run.start + np.arange(old.size) for run, old in zip(form.columns, self.factors)])
+
+    def smaller(self) -> list["CP"]:
+        return []
+
+    def layout(self, ordered: tuple[bool, ...]) -> tuple[Array, Array]:
+        return run_layout(self.factors, ordered)
 
     def take(self, components: Array) -> "CP":
         return CP(tuple(factor[components] for factor in self.factors))

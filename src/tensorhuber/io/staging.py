@@ -1,20 +1,21 @@
 """Writing a set of results so that a failure leaves the earlier set whole."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 
 @contextmanager
-def replacing(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
+def replacing(folder: Path, names: re.Pattern[str], overwrite: bool) -> Iterator[Path]:
     """Yield a scratch folder whose files move into `folder` if the block succeeds.
 
-    `names` are all the files that a set of results can have. Nothing else in `folder` is touched.
+    `names` matches all the files that a set of results can have. Nothing else in `folder` is touched.
     """
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file, not a folder. Choose another --out.")
-    earlier = [name for name in names if (folder / name).exists()]
+    earlier = sorted(path.name for path in folder.glob("*") if names.fullmatch(path.name))
     if earlier and not overwrite:
         raise ValueError(f"{folder / earlier[0]} exists already. Add --overwrite, or choose another --out.")
     is_new = not folder.exists()
@@ -34,6 +35,15 @@ def replacing(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[P
         if is_new:
             with suppress(OSError):  # It is removed only if nothing was written.
                 folder.rmdir()
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".tensorhuber-") as scratch:
+        yield Path(scratch, path.name)
+        Path(scratch, path.name).replace(path)
 
 
 def _move_back(source: Path, target: Path) -> None:

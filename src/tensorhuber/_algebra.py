@@ -1,0 +1,79 @@
+"""The factored positive-definite matrices that the solvers work with, on either kind of array."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from tensorhuber import _lapack
+from tensorhuber._arrays import Array, host, like, space
+
+
+class Cholesky:
+    """L Lᵀ = `matrix`, which is overwritten. Raises `LinAlgError` unless it is positive definite."""
+
+    def __init__(self, matrix: Array) -> None:
+        self._size = len(matrix)
+        if isinstance(matrix, np.ndarray):
+            # LAPACK reads a C array transposed, so its lower factor is our upper one.
+            self._upper = np.ascontiguousarray(matrix)
+            info = self._size and _lapack.call("potrf", b"L", self._size, self._upper, self._size)
+        else:
+            self._upper, info = space(matrix).linalg.cholesky_ex(matrix, upper=True)
+        self.pivots = host(self._upper.diagonal()).astype(np.float64)
+        if info or not np.isfinite(self.pivots).all():
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
+
+    @classmethod
+    def damped(cls, matrix: Array, ridge: Array) -> "Cholesky":
+        """Factor ``matrix + diag(ridge)``, with a larger ridge if rounding has made that indefinite."""
+        for growth in 10.0 ** np.arange(12):
+            total = space(matrix).asarray(matrix, copy=True)
+            add_to_diagonal(total, growth * ridge)
+            with suppress(np.linalg.LinAlgError):
+                return cls(total)
+        raise np.linalg.LinAlgError("The data's values span too wide a range to compute with.")
+
+    @property
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(self.pivots).sum())
+
+    def solve(self, rows: Array) -> Array:
+        """The solution for a vector, or for each row of a matrix, as NumPy's float64."""
+        return host(self._divide(self._divide(like(self._upper, rows), False), True)).astype(np.float64)
+
+    def whiten(self, rows: Array) -> Array:
+        """L⁻¹ times each row, beside the factor."""
+        return self._divide(like(self._upper, rows), False)
+
+    def inverse_root(self) -> Array:
+        """The triangle T with T Tᵀ equal to the inverse, beside the factor."""
+        if not isinstance(self._upper, np.ndarray):
+            return self.whiten(np.eye(self._size))
+        root = np.triu(self._upper)
+        if self._size:
+            _lapack.call("trtri", b"L", b"N", self._size, root, self._size)
+        return root
+
+    def _divide(self, rows: Array, transposed: bool) -> Array:
+        if not isinstance(rows, np.ndarray):
+            factor = self._upper.T if transposed else self._upper
+            solve = space(rows).linalg.solve_triangular
+            return solve(factor, rows[None] if rows.ndim == 1 else rows, upper=not transposed, left=False).reshape(rows.shape)
+        out, size, turn = np.array(rows, order="C"), self._size, b"T" if transposed else b"N"
+        if out.size == size > 0:
+            _lapack.call("trsv", b"L", turn, b"N", size, self._upper, size, out, 1)
+        elif out.size:
+            one = np.ones(1, out.dtype)
+            _lapack.call("trsm", b"L", b"L", turn, b"N", size, len(out), one, self._upper, size, out, size)
+        return out
+
+
+def add_to_diagonal(matrix: Array, values: Array, offset: int = 0) -> None:
+    """Add to a diagonal of `matrix` in place."""
+    steps = np.arange(len(matrix) - abs(offset))
+    matrix[steps + max(-offset, 0), steps + max(offset, 0)] += like(matrix, values)
+
+
+def row_squares(matrix: Array) -> Array:
+    """Each row's sum of squares, as NumPy's float64."""
+    return host(space(matrix).einsum("ij,ij->i", matrix, matrix)).astype(np.float64)

@@ -1,0 +1,116 @@
+"""The self-tuning estimators' settings, checked and turned into what the fit needs."""
+
+from collections.abc import Callable
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import PredefinedSplit
+
+from tensorhuber._arrays import Array, host
+from tensorhuber._data.samples import Samples
+from tensorhuber._estimators import checks
+from tensorhuber._selection.folds import Folds, deal
+from tensorhuber._selection.race import Plan
+from tensorhuber._solvers.penalised import PENALTIES, Penalty
+
+FEWEST_SAMPLES = 4
+MOST_RANK = 100
+
+
+def plan_of(model: Any, shape: tuple[int, ...]) -> Plan:
+    checks.require_choice("structure", model.structure, ("auto", "cp", "tucker", "smooth", "sharp"))
+    checks.require_choice("penalty", model.penalty, (None, *PENALTIES))
+    checks.require_positive("strength", model.strength, optional=True)
+    for name in ("positive", "screen", "fit_intercept"):
+        checks.require_choice(name, getattr(model, name), (True, False))
+    confining = [name for name in ("rank", "penalty") if getattr(model, name) is not None] + ["positive"] * bool(model.positive)
+    if confining and model.structure in ("smooth", "sharp"):
+        raise ValueError(f"{confining[0]} applies to low-rank structures, not to {model.structure!r}. Leave it out, or use structure='cp'.")
+    if model.strength and not model.penalty:
+        raise ValueError(f"strength is that of a penalty. Give penalty too: one of {', '.join(map(repr, PENALTIES))}.")
+    structure, is_tuple = model.structure, isinstance(model.rank, tuple | list | np.ndarray)
+    if structure == "auto" and confining:
+        structure = "tucker" if is_tuple else "cp"
+    for value in model.rank if is_tuple else [model.rank]:
+        checks.require_count("rank", value, optional=not is_tuple)
+        checks.require("rank", model.rank, (value or 1) <= MOST_RANK, f"at most {MOST_RANK}")
+    rank = tuple(map(int, model.rank)) if is_tuple else model.rank and int(model.rank)
+    if is_tuple:
+        checks.require("rank", model.rank, structure == "tucker", "one integer for structure='cp'. A tuple is for 'tucker'")
+        checks.require("rank", model.rank, len(rank) == len(shape), f"one integer for each of the {len(shape)} modes")
+        fits = all(size >= value and value**2 <= prod(rank) for size, value in zip(shape, rank))
+        checks.require("rank", model.rank, fits, f"within the shape {shape}, with no entry above the product of the others")
+    penalty = Penalty(*PENALTIES[model.penalty or "ridge"], bool(model.positive)) if model.penalty or model.positive else None
+    return Plan(structure, rank, penalty, model.strength, chooses_loss=model.loss == "auto")
+
+
+def ordered_modes(unordered: Any, samples: Samples) -> tuple[bool, ...]:
+    order, names = len(samples.shape) - 1, list(samples.axes or ())
+    ordered = [True] * order
+    for mode in [] if unordered is None else [unordered] if np.isscalar(unordered) else unordered:
+        index = names.index(mode) if mode in names else mode
+        is_valid = isinstance(index, Integral) and not isinstance(index, bool) and -order <= int(index) < order
+        wanted = f"modes of one sample, numbered 0 to {order - 1}" + f" or named {names}" * bool(names)
+        checks.require("unordered", unordered, is_valid, wanted)
+        ordered[index] = False
+    return tuple(ordered)
+
+
+def outside_mask(mask: Any, shape: tuple[int, ...]) -> Array:
+    if mask is None:
+        return np.zeros(prod(shape), bool)
+    mask = np.asarray(host(mask))
+    if mask.shape != shape or mask.dtype.kind not in "biuf":
+        raise ValueError(f"mask has shape {mask.shape} and type {mask.dtype}. Give True or False for each cell of one sample, {shape}.")
+    if not (inside := np.nan_to_num(mask) != 0).any():
+        raise ValueError("mask is False in every cell. Mark the cells to use with True.")
+    return ~inside.ravel()
+
+
+def folds_of(cv: Any, data: checks.Training, labels: Array | None, random_state: Any) -> Folds:
+    """`labels` are class codes, which the folds should share evenly."""
+    n, groups, rng = len(data.y), checks.group_codes(data.samples), checks.generator(random_state)
+    if n < FEWEST_SAMPLES:
+        raise ValueError(f"There are {n} sample(s) (n_samples={n}), and tuning needs at least {FEWEST_SAMPLES}. It is reliable from about 20.")
+    if groups is not None and not groups.any() and (cv is None or isinstance(cv, Integral)):
+        raise ValueError("All samples are in one group, so none can be held out. Give finer groups, or none.")
+    if cv is None:
+        return Folds.drawn(n, groups, labels, rng)
+    if isinstance(cv, Integral):
+        checks.require("cv", cv, int(cv) > 1, "at least 2, or a splitter")
+        splits = [(np.delete(np.arange(n), test), test) for test in deal(n, int(cv), groups, labels, rng)]
+    elif hasattr(cv, "split") and not isinstance(cv, str | PredefinedSplit):
+        wants_groups = groups is not None and "groups" in _requests(cv)
+        splits = list(cv.split(np.zeros((n, 1)), data.y, data.samples.groups if wants_groups or groups is None else None))
+    else:
+        checks.require("cv", cv, not isinstance(cv, str) and (np.iterable(cv) or hasattr(cv, "split")), "a number of folds, a splitter, or (train, test) pairs")
+        # These count the rows as they were given, before those of weight zero were dropped.
+        places = np.where(data.kept, np.cumsum(data.kept) - 1, -1)
+        splits = [tuple(places[part][places[part] >= 0] for part in pair) for pair in (cv.split() if hasattr(cv, "split") else cv)]
+    splits = [(train, test) for train, test in splits if len(train) and len(test)]
+    if not splits or any(np.intersect1d(*pair).size for pair in splits):
+        raise ValueError("cv must give at least one split, and none whose training and test rows overlap.")
+    return Folds.of(splits, n, groups)
+
+
+def _requests(splitter: Any) -> dict[str, Any]:
+    """A splitter that ignores groups warns when it is given them."""
+    routing = getattr(splitter, "get_metadata_routing", None)
+    return routing().split.requests if routing else {"groups": True}
+
+
+def scorer_of(model: Any, stand_in: Callable[[int, Array], tuple[Any, Array]], samples: Samples) -> Any:
+    """`stand_in` gives an estimator that returns these predictions, and the response that it is scored on."""
+    if model.scoring is None:
+        return None
+    checks.require("scoring", model.scoring, isinstance(model.scoring, str) or callable(model.scoring), "a scorer or its name")
+    scorer = check_scoring(model, model.scoring)
+
+    def score(index: int, rows: Array, eta: Array) -> float:
+        estimator, y = stand_in(index, eta)
+        return float(scorer(estimator, samples[rows], y[rows]))
+
+    return score

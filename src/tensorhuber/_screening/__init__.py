@@ -1,0 +1,1 @@
+"""What is damaged in X, and its repair."""

@@ -1,0 +1,1 @@
+"""Folds, the race between structures, and their blend."""

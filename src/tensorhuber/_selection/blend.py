@@ -1,0 +1,25 @@
+"""The convex combination of candidates with the least held-out loss."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorhuber._arrays import Array
+from tensorhuber._selection.judges import Judge
+
+
+def blend(judge: Judge, fitted: Sequence[Array]) -> Array:
+    """Move weight between pairs in ever smaller steps. That needs no gradient, so any scorer will do."""
+    stack = np.array(fitted)
+    ratings = [judge(candidate) for candidate in stack]
+    weights, best = np.eye(len(stack))[np.argmin([rating.value for rating in ratings])], min(ratings)
+    for step in 0.5 ** np.arange(1, 7):
+        for giver, taker in 2 * list(itertools.permutations(range(len(stack)), 2)):
+            if weights[giver] >= step:
+                trial = weights.copy()
+                trial[[giver, taker]] += -step, step
+                rating = judge(np.tensordot(trial, stack, 1))
+                if rating.value < best.value - best.margin / 10:
+                    weights, best = trial, rating
+    return weights

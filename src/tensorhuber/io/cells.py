@@ -1,0 +1,49 @@
+"""Numbers and dates as people write them."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from tensorhuber._arrays import Array
+
+MISSING = {"", "n/a", "na", "n.a.", "#n/a", "nan", "null", "-", "–", "—", ".", "?"}
+_SIGNS = str.maketrans({"−": "-", "’": "'"})
+# For each decimal mark, a number that may have thousands marked by the other, a space or an apostrophe.
+_NUMBERS = {
+    mark: re.compile(rf"[+-]?(?=\{mark}?\d)(\d*|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)(\{mark}\d*)?(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+    for mark, other in (".,", ",.")
+}
+
+
+def tidy(text: str) -> str:
+    """Text as it is compared: without case or stray spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+
+
+def as_number(cell: str, mark: str) -> float:
+    """The value with this decimal mark, or NaN."""
+    text = " ".join(cell.translate(_SIGNS).split())
+    if not _NUMBERS[mark].fullmatch(text):
+        return np.nan
+    return float(re.sub("[, ']" if mark == "." else "[. ']", "", text).replace(",", "."))
+
+
+def decimal_votes(cells: Sequence[str]) -> dict[str, int]:
+    """For each mark, the cells that are numbers only with it."""
+    valid = [(bool(np.isfinite(as_number(cell, "."))), bool(np.isfinite(as_number(cell, ",")))) for cell in cells if "." in cell or "," in cell]
+    return {".": valid.count((True, False)), ",": valid.count((False, True))}
+
+
+def date_readings(cells: Sequence[str]) -> list[Array]:
+    """The cells as seconds, in each single format that fits them all."""
+    with warnings.catch_warnings(action="ignore"):
+        guesses = {guess_datetime_format(cell, dayfirst=first) for cell in list(dict.fromkeys(cells))[:50] for first in (False, True)}
+    formats = {layout for layout in guesses if layout and not layout.startswith("%Y-%d") and not layout.startswith("%Y/%d")}
+    formats |= {"ISO8601", "%H:%M", "%H:%M:%S", "%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"}
+    dates = [pd.to_datetime(list(cells), format=layout, errors="coerce", utc=True) for layout in sorted(formats)]
+    return [(found - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy() for found in dates if not found.isna().any()]

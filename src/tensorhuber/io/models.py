@@ -1,0 +1,121 @@
+"""Model files: an NPZ archive of arrays, and a JSON header that says where each belongs. Nothing is pickled."""
+
+import json
+import warnings
+from dataclasses import fields, is_dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import model_selection
+from sklearn.utils.validation import check_is_fitted
+
+from tensorhuber._estimators.classifier import TensorClassifier
+from tensorhuber._estimators.information import Information
+from tensorhuber._estimators.kruskal import KruskalRegressor
+from tensorhuber._estimators.regressor import TensorRegressor
+from tensorhuber._formats import numpy_files
+from tensorhuber._losses.likelihood import Logistic, Poisson
+from tensorhuber._losses.residual import Mixture
+from tensorhuber._screening.images import ImageModel
+from tensorhuber._screening.screen import Screen
+from tensorhuber._selection.review import Critic
+from tensorhuber.io.staging import replacing_file
+
+FORMAT, VERSION = "tensorhuber model", 1
+ESTIMATORS = {kind.__name__: kind for kind in (KruskalRegressor, TensorClassifier, TensorRegressor)}
+# The names and fields of these classes are part of the format.
+PARTS = {kind.__name__: kind for kind in (Critic, ImageModel, Information, Logistic, Mixture, Poisson, Screen)}
+
+
+def save(model: Any, path: str | PathLike[str]) -> None:
+    """Write a fitted estimator to `path`. An earlier file is replaced only once the new one is whole."""
+    if isinstance(model, str | PathLike) or ESTIMATORS.get(type(model).__name__) is not type(model):
+        raise ValueError(f"save(model, path) takes one of {', '.join(ESTIMATORS)}, not a {type(model).__name__}.")
+    check_is_fitted(model, "coef_")
+    arrays: dict[str, Any] = {}
+    settings = model.get_params(deep=False)
+    state = {name: _packed(value, arrays) for name, value in vars(model).items() if name not in settings}
+    for name, value in settings.items():
+        try:
+            settings[name] = _packed(str(value) if name == "device" and value is not None else value, arrays)
+        except TypeError:
+            warnings.warn(f"{name} is code, which a model file does not hold. The loaded model predicts the same, and has {name}=None.", stacklevel=2)
+            settings[name] = None
+    header = {"format": FORMAT, "version": VERSION, "estimator": type(model).__name__, "settings": settings, "state": state}
+    with replacing_file(Path(path)) as new, new.open("wb") as stream:
+        np.savez(stream, header=np.array(json.dumps(header).encode()), **arrays)
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Read an estimator that `save` or the command wrote. No code in the file can run."""
+    path = Path(path)
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is not a file. Give the model.npz that a fit wrote.")
+    try:
+        arrays = numpy_files.variables(path)
+        header = json.loads(np.asarray(arrays["header"]).item()) if "header" in arrays else {}
+        if header.get("format") != FORMAT:
+            problem = "is not a tensorhuber model. Give the model.npz that a fit wrote"
+        elif header["version"] > VERSION:
+            problem = f"has format version {header['version']}, newer than this tensorhuber reads ({VERSION}). Upgrade it"
+        else:
+            model = ESTIMATORS[header["estimator"]](**{name: _unpacked(value, arrays) for name, value in header["settings"].items()})
+            vars(model).update({name: _unpacked(value, arrays) for name, value in header["state"].items()})
+            return model
+    except PermissionError:
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} is cut off, damaged or not a tensorhuber model ({error}). Copy or save it again.") from error
+    raise ValueError(f"{path} {problem}.")
+
+
+def _packed(value: Any, arrays: dict[str, Any]) -> Any:
+    """JSON for `value`: itself if it is plain, and else a kind with its contents."""
+
+    def each(values: Any) -> list[Any]:
+        return [_packed(item, arrays) for item in values]
+
+    if isinstance(value, np.generic):
+        return _packed(value.item(), arrays)
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        arrays[f"array{len(arrays)}"] = value
+        return ["array", f"array{len(arrays) - 1}"]
+    if isinstance(value, np.ndarray | list | tuple | range):
+        return ["objects" if isinstance(value, np.ndarray) else "list" if isinstance(value, list) else "tuple", each(value)]
+    if isinstance(value, dict):
+        return ["dict", [each(pair) for pair in value.items()]]
+    if isinstance(value, pd.DataFrame):
+        return ["table", [each([name, str(column.dtype), column.to_numpy()]) for name, column in value.items()]]
+    if is_dataclass(value) and type(value).__name__ in PARTS:
+        return [type(value).__name__, each(getattr(value, field.name) for field in fields(value))]
+    if type(value).__name__ in _splitters() and type(value).__module__.startswith("sklearn."):
+        return ["splitter", each([type(value).__name__, vars(value)])]
+    raise TypeError(f"A {type(value).__name__} cannot be saved.")
+
+
+def _unpacked(value: Any, arrays: dict[str, Any]) -> Any:
+    if not isinstance(value, list):
+        return value
+    kind, contents = value
+    if kind == "array":
+        return np.asarray(arrays[contents])
+    if kind in ("dict", "table"):
+        rows = [[_unpacked(item, arrays) for item in row] for row in contents]
+        return dict(rows) if kind == "dict" else pd.DataFrame({name: pd.Series(cells, dtype=dtype) for name, dtype, cells in rows})
+    items = [_unpacked(item, arrays) for item in contents]
+    if kind == "splitter":
+        splitter = object.__new__(_splitters()[items[0]])
+        vars(splitter).update(items[1])
+        return splitter
+    if kind == "objects":
+        return np.fromiter(items, object)
+    return items if kind == "list" else tuple(items) if kind == "tuple" else PARTS[kind](*items)
+
+
+def _splitters() -> dict[str, Any]:
+    return {name: kind for name, kind in vars(model_selection).items() if isinstance(kind, type) and hasattr(kind, "split")}

@@ -1,0 +1,254 @@
+"""From image files and a table to `Samples` and responses."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorhuber._arrays import Array
+from tensorhuber._data.samples import Samples
+from tensorhuber._formats import files
+from tensorhuber._formats.image import Geometry, Image
+from tensorhuber._formats.stack import FileStack, check_match
+from tensorhuber.io import matching
+from tensorhuber.io.cells import tidy
+from tensorhuber.io.encoding import encode, learn_encoding
+from tensorhuber.io.stacked import StackedFile
+from tensorhuber.io.tables import Table, read_table
+
+Location = str | PathLike[str]
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Study:
+    """Samples in the order of their files, with what the table says of them.
+
+    Attributes
+    ----------
+    samples : Samples
+        A model fitted to them keeps their geometry and the encoding of their covariates.
+    y : array of shape (N,) or (N, q), or None
+        Numbers, or the labels of classes.
+    task : {"regression", "classification"}
+    ids : list of str
+    lines : array of shape (N,)
+        Each sample's row in the table.
+    time : array of shape (N,), or None
+    notes : list of str
+        What was left out or assumed.
+    """
+
+    samples: Samples
+    y: Array | None
+    task: str
+    responses: list[str]
+    ids: list[str]
+    lines: Array
+    time: Array | None
+    geometry: Geometry
+    notes: list[str] = field(default_factory=list)
+
+    def read_mask(self, path: Location) -> Array:
+        """Read an image on the samples' grid, or on their leading axes, as True where it is not zero."""
+        image, shape = files.open_image(Path(path)), self.samples.shape[1:]
+        values = np.nan_to_num(files.loaded(Path(path), image.values)) != 0
+        if values.shape == shape[: values.ndim]:
+            values = np.broadcast_to(values.reshape(values.shape + (1,) * (len(shape) - values.ndim)), shape)
+        grid = {name: value for name, value in image.geometry.grid.items() if name != "bit depth"}
+        check_match(Path(path), Image(values, Geometry("", grid=grid)), shape, self.geometry, "the study")
+        return np.array(values)
+
+    def write_map(self, stem: Location, values: Array) -> Path:
+        """Write a map such as `coef_` in the images' format, with their geometry. Returns its path."""
+        return files.write_image(Path(stem), values, self.geometry)
+
+
+def read_study(
+    images: Location | None,
+    table: Location | None = None,
+    response: Names = (),
+    covariates: Names = (),
+    *,
+    groups: str | None = None,
+    time: str | None = None,
+    id: str | None = None,
+    paths: str | None = None,
+    categorical: Names = (),
+    task: str | None = None,
+    variable: str | None = None,
+    sample_axis: int | None = None,
+    memory_limit: int | str | None = None,
+    model: Any = None,
+) -> Study:
+    """Read images and their table. Image files are decoded only when a fit or a prediction needs them.
+
+    Parameters
+    ----------
+    images : path
+        A folder, a pattern such as "scans/*.nii.gz", or one file that holds all samples.
+    table : path, optional
+        CSV, TSV or xlsx. Without one, the names below are variables in `images`, by default y, Z and groups.
+    response, covariates, categorical : str or list of str
+        Columns. Text covariates, and those named in `categorical`, become indicators.
+    groups, time, id : str, optional
+        Columns. `id` meets the files' names, and is found unaided where only one column fits.
+    paths : str, optional
+        A column of paths, which start from `images` or else from the table's folder.
+    task : {"regression", "classification"}, optional
+        By default a response of text or of two values is classified.
+    variable : str, optional
+        The images' name in a file that holds several arrays.
+    sample_axis : int, optional
+        Where the samples lie in a stacked file, if its shape leaves doubt.
+    memory_limit : int or str, optional
+        As for `Samples`.
+    model : fitted estimator, optional
+        Read new data for it: its covariates and their encoding apply, and the images must match its own.
+    """
+    responses, covariates, categorical = map(_names, (response, covariates, categorical))
+    schema = _schema_of(model)
+    where = None if images is None else Path(images)
+    is_stacked = where is not None and not paths and (where.is_file() or (where.is_dir() and files.suffix_of(where) == ".zarr"))
+    stack = StackedFile(where) if where and is_stacked else None
+    own = stack.variables if stack and table is None else {}
+    if model is None:
+        if not responses and "y" in own:
+            responses, covariates = ["y"], covariates or ["Z"] * ("Z" in own)
+            groups = groups or ("groups" if "groups" in own else None)
+        if not responses or not (table or own):
+            raise ValueError("Name the table with --table and its column to predict with --response, or give a file with arrays X and y.")
+        if both := set(map(tidy, responses)) & set(map(tidy, covariates)):
+            raise ValueError(f"{both.pop()!r} is both a response and a covariate. Remove it from the covariates.")
+    else:
+        covariates = list(schema["encoding"])
+        if covariates and not (table or own):
+            raise ValueError(f"The model needs the covariates {matching.listed(covariates)}. Give them with --table.")
+    wanted = [*responses, *covariates, *filter(None, (groups, time))]
+    rows = read_table(table, [*wanted, *filter(None, (id, paths))]) if table else stack.table([*wanted, *filter(None, [id])]) if stack and wanted else None
+    if rows and not table:
+        responses, covariates = (_expanded(rows, names) for names in (responses, covariates))
+    if stray := set(map(tidy, categorical)) - set(map(tidy, covariates)):
+        raise ValueError(f"{stray.pop()!r} is named as categorical, but is not among the covariates.")
+
+    notes: list[str] = []
+    usable = list(range(len(rows))) if rows else []
+    if rows and responses:
+        usable = np.flatnonzero(~np.any([rows.missing(name) for name in responses], axis=0)).tolist()
+        if not usable:
+            raise ValueError(f"{rows.source} has no row with a value for {matching.listed(responses)}.")
+        notes += [f"{len(rows) - len(usable)} row(s) with no response were left out."] * (len(usable) < len(rows))
+    shape = None if model is None else model.ignored_.shape
+    if stack:
+        # NumPy's files with an array X follow the library, where samples come first.
+        axis = 0 if sample_axis is None and "X" in own and files.suffix_of(stack.path) == ".npz" and not variable else sample_axis
+        found = _from_stack(stack, rows, usable, id, bool(table), (shape, variable, axis), notes)
+    else:
+        found = _from_files(where, rows and rows.take(usable), id, paths, [*responses, *covariates], variable, notes)
+    X, geometry, rows = found.X, found.geometry, found.rows
+    if shape:
+        first = X.paths[0] if isinstance(X, FileStack) else Path(str(images))
+        check_match(first, Image(np.broadcast_to(0, X.shape[1:]), geometry), shape, Geometry(**schema["geometry"]), "the model")
+
+    encoding = schema["encoding"] if model is not None else learn_encoding(rows, covariates, categorical) if rows else {}
+    if rows and groups:
+        rows.require(groups)
+    axes = dict(geometry.axes) if geometry.axes and model is None else None
+    samples = Samples(X, memory_limit=memory_limit, axes=axes)
+    samples = samples if found.chosen is None else samples[found.chosen]
+    samples = samples.described(encode(rows, encoding) if rows else None, rows.labels(groups) if rows and groups else None)
+    y, task = _response(rows, responses, task) if rows and responses else (None, task or "regression")
+    samples.schema = {"geometry": asdict(geometry), "encoding": encoding, "responses": responses}
+    lines = np.array(rows.lines) if rows else np.arange(len(samples))
+    return Study(samples, y, task, responses, found.ids, lines, rows.times(time) if rows and time else None, geometry, notes)
+
+
+@dataclass(frozen=True)
+class _Found:
+    """Images, those `chosen` from them, and the rows in the same order."""
+
+    X: Any
+    geometry: Geometry
+    rows: Table | None
+    ids: list[str]
+    chosen: Array | None = None
+
+
+def _from_files(where: Path | None, rows: Table | None, id: str | None, paths: str | None, other: list[str], variable: str | None, notes: list[str]) -> _Found:
+    if paths and rows:
+        matching.require_distinct(rows, paths)
+        found = [(where or Path(rows.source).parent) / name.replace("\\", "/") for name in rows.text(paths)]
+        if absent := [path for path in found if not path.exists()]:
+            raise ValueError(f"{len(absent)} file(s) in column {paths!r} do not exist: {matching.listed(absent)}. Correct the paths.")
+        order, ids = sorted(range(len(found)), key=lambda row: matching.natural(found[row])), rows.text(id or paths)
+    elif where is None or paths:
+        raise ValueError("Give the images as a folder, a pattern or a file, or give --table and its column of --paths.")
+    elif rows:
+        every = matching.find_files(where)
+        id, places = matching.match(rows, every, id, other)
+        found, order, ids = [every[place] for place in places], np.argsort(places).tolist(), rows.text(id)
+        if unused := sorted(set(range(len(every))) - set(places)):
+            notes.append(f"{len(unused)} file(s) with no usable row were left out: {matching.listed(every[k].name for k in unused)}.")
+    else:
+        found = matching.find_files(where)
+        order, ids = list(range(len(found))), matching.file_ids(found)
+    X = FileStack([found[row] for row in order], variable)
+    return _Found(X, X.geometry, rows and rows.take(order), [ids[row] for row in order])
+
+
+def _from_stack(stack: StackedFile, rows: Table | None, usable: list[int], id: str | None, is_apart: bool, layout: tuple[Any, ...], notes: list[str]) -> _Found:
+    if rows is None:
+        X, geometry = stack.images(None, *layout)
+        return _Found(X, geometry, None, [str(row) for row in range(X.shape[0])])
+    places, length = np.array(usable), len(rows)
+    if named := is_apart and stack.ids_for(rows, id):
+        (id, own), length = named, len(named[1])
+        matching.require_distinct(rows.take(usable), id)
+        known, wanted = {tidy(name): place for place, name in enumerate(own)}, rows.take(usable).text(id)
+        if missing := [name for name in wanted if tidy(name) not in known]:
+            raise ValueError(f"{stack.path} has no image for {len(missing)} id(s): {matching.listed(missing)}. Remove their rows.")
+        places = np.array([known[tidy(name)] for name in wanted])
+    elif is_apart:
+        notes.append(f"{stack.path.name} has no ids, so its images were taken in the order of the table's rows.")
+    X, geometry = stack.images(length, *layout)
+    order = np.argsort(places)
+    rows = rows.take([usable[row] for row in order])
+    ids = rows.text(id) if id else [str(place) for place in places[order]]
+    return _Found(X, geometry, rows, ids, None if len(places) == length else places[order])
+
+
+def _response(rows: Table, names: list[str], task: str | None) -> tuple[Array, str]:
+    if task not in (None, "regression", "classification"):
+        raise ValueError(f"task={task!r} is not valid: task must be 'regression' or 'classification'.")
+    if len(names) > 1 and task == "classification":
+        raise ValueError("A classifier takes one response. Name one column.")
+    if len(names) > 1 or task == "regression" or rows.is_numeric(names[0]):
+        y = rows.numbers(names[0]) if len(names) == 1 else np.column_stack([rows.numbers(name) for name in names])
+        if task == "regression" or y.ndim > 1 or (task is None and len(np.unique(y)) != 2):
+            return y, "regression"
+        if (y == y.round()).all():
+            return y.astype(int), "classification"
+    labels = rows.labels(names[0])
+    if len(set(labels)) > max(len(rows) // 2, 2):
+        raise ValueError(f"{rows.source}: column {names[0]!r} has too many values for classes, such as {str(labels[0])!r}. If they are numbers, write them without units.")
+    return labels, "classification"
+
+
+def _schema_of(model: Any) -> dict[str, Any]:
+    """A model that was fitted to arrays knows only its covariates' names, if those."""
+    if model is None or model.schema_:
+        return model and model.schema_
+    count = model.covariate_coef_.shape[-1]
+    names = model.covariate_names_ or (["Z"] if count == 1 else [f"Z[{k}]" for k in range(count)])
+    return {"geometry": {"suffix": ".npy"}, "encoding": dict.fromkeys(names)}
+
+
+def _names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _expanded(rows: Table, names: list[str]) -> list[str]:
+    return [column for name in names for column in rows.names if name in (column, column.split("[")[0])]
