@@ -1,4 +1,4 @@
-from tensorhuber.cli import main
+from tensorhuber.cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    program()

@@ -67,6 +67,12 @@ class Samples:
         part._describe(covariates, groups)
         return part
 
+    def grouped(self, groups: Array | None) -> "Samples":
+        """The same samples in other groups."""
+        part = copy(self)
+        part.groups = groups
+        return part
+
     def _describe(self, covariates: ArrayLike | None, groups: ArrayLike | None) -> None:
         self.covariates = None if covariates is None else as_numbers(covariates, "covariates")
         self.covariate_names = [str(name) for name in getattr(covariates, "columns", [])]

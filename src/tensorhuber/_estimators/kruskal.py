@@ -21,6 +21,7 @@ from tensorhuber._estimators.low_rank import LowRankMixin
 from tensorhuber._estimators.progress import showing_progress
 from tensorhuber._losses.huber import HuberCriterion
 from tensorhuber._solvers import alternating, starts
+from tensorhuber._solvers.pattern import pattern
 from tensorhuber._solvers.problem import Problem, Solution
 from tensorhuber._structures.covariates import Covariates
 from tensorhuber._structures.cp import CP
@@ -68,6 +69,8 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
     ----------
     coef_ : array of shape (I1, ..., ID)
         B. It is zero in cells that were NaN in every sample.
+    pattern_ : array of shape (I1, ..., ID)
+        Each cell's covariance with ``<B, X>`` once covariates are removed.
     factors_ : list of arrays of shape (I_d, rank)
         B's components, largest first, with equally long vectors. In every mode but the last, a
         vector's largest entry is positive. A matrix's components are its singular vectors.
@@ -145,9 +148,11 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
             form = solution.form.scaled(unit / store.unit).canonical()
             coef = np.where(store.ignored, 0, form.dense())
             image = exact_scores(samples, coef, store.ignored)
+            effect = pattern(store, image / (unit or 1), data.Z, data.weights) * unit
 
         checks.remember_inputs(self, X, data)
         self.coef_, self.ignored_ = coef.reshape(store.shape), store.ignored.reshape(store.shape)
+        self.pattern_ = effect.reshape(store.shape)
         padded = form.joined(CP.zeros(store.shape, self.rank - form.rank))
         self.factors_ = [factor.T.copy() for factor in padded.factors]
         self.intercept_, self.covariate_coef_ = linear.in_user_units(

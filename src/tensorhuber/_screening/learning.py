@@ -88,9 +88,11 @@ def _jumps_recur(screen: Screen, images: Array) -> bool:
     if len(images) < 4:
         return False
     look = screen.look(images)
-    jumps = (look.jumps / look.gains[:, 1:])[look.peaks[:, 1] > screen.limits[1]]
-    others = (jumps > screen.limits[1] / 2).sum(axis=0)[jumps.argmax(axis=1)] - 1
-    return len(jumps) > 2 and bool(np.median(others) > 0.35 * (len(jumps) - 1))
+    marks = (look.jumps > screen.limits[1] * look.gains[:, 1:])[look.peaks[:, 1] > screen.limits[1]]
+    counts, sizes = marks.sum(axis=0), marks.sum(axis=1)
+    # Pairs of images that mark one cell, against the pairs that chance would give.
+    pairs, by_chance = counts @ (counts - 1), (sizes.sum() ** 2 - sizes @ sizes) / (~screen.ignored).sum()
+    return len(marks) > 2 and bool(pairs > 5 * by_chance + 5)
 
 
 def _are_smooth(images: Array, holes: Array, shape: tuple[int, ...], ordered: tuple[bool, ...], usable: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorhuber._arrays import Array
-from tensorhuber._data.passes import correlations, scores
+from tensorhuber._data.passes import scores
 from tensorhuber._data.samples import Samples
 from tensorhuber._data.store import Preparation, Store
 from tensorhuber._screening.learning import learn_screen
@@ -21,7 +21,8 @@ from tensorhuber._selection.race import Outcome, Plan
 from tensorhuber._selection.review import Critic, Suspicion
 from tensorhuber._selection.tasks import Task
 from tensorhuber._solvers import penalised
-from tensorhuber._solvers.batch import Batch, Projection
+from tensorhuber._solvers.batch import Batch
+from tensorhuber._solvers.pattern import pattern
 from tensorhuber._solvers.smooth import SmoothSearch
 from tensorhuber._structures.covariates import Covariates
 from tensorhuber._threads import spread
@@ -215,10 +216,8 @@ class _Tuning:
         working = np.where(store.power > 0, outcome.coef, 0) if outcome.form is None or request.plan.structure == "auto" else outcome.coef
         coef = np.where(store.ignored, 0, working * gain)
         intercept, covariate_coef = self._linear.in_user_units(outcome.beta * unit, level - coef @ store.centre)
-        basis, image = Covariates.of(request.Z, weights, True).basis, scores(store, working)
-        image -= basis @ Projection(basis, weights).coefficients(image)
-        pattern = correlations(store, weights * image / weights.sum()) * unit * store.unit
+        effect = pattern(store, scores(store, working), request.Z, weights) * unit
         held_out = request.folds.by_sample(outcome.fitted)
         critic = Critic.of(request.task.critic, y, held_out, weights).in_units(level, unit)
         form = outcome.form and outcome.form.scaled(gain)
-        return Response(outcome, coef, intercept, covariate_coef, pattern, form, outcome.fitted * unit + level, held_out * unit + level, critic, unit)
+        return Response(outcome, coef, intercept, covariate_coef, effect, form, outcome.fitted * unit + level, held_out * unit + level, critic, unit)

@@ -1,5 +1,7 @@
 """The `tensorhuber` command: arguments, messages and exit codes."""
 
+import shlex
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,6 +13,7 @@ from tensorhuber.cli.arguments import parser
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0, or 1 for bad input and 130 after an interrupt."""
     options = parser().parse_args(argv)
+    options.line = shlex.join(["tensorhuber", *(sys.argv[1:] if argv is None else argv)])
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(
@@ -18,10 +21,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
             # Imported only now, so that --help need not wait for NumPy.
             import_module(f"{__name__}.{options.command}").run(options)
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError, ModuleNotFoundError) as error:
         print(f"tensorhuber: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("tensorhuber: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def program() -> None:
+    """The entry point. A request to end counts as an interrupt, so that scratch files are removed."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(main())

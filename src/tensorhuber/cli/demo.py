@@ -4,11 +4,12 @@ import time
 from argparse import Namespace
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from tensorhuber import datasets
 from tensorhuber._data.samples import Samples
 from tensorhuber._estimators.kruskal import KruskalRegressor
+from tensorhuber._estimators.regressor import TensorRegressor
+from tensorhuber.cli.panels import save_panels
 
 
 def run(options: Namespace) -> None:
@@ -18,6 +19,7 @@ def run(options: Namespace) -> None:
     models = {
         "Least squares (KTR-LS)": KruskalRegressor(study.rank, loss="squared"),
         "The paper's (KTR-Hub)": KruskalRegressor(study.rank),
+        "TensorRegressor": TensorRegressor(),
     }
     print(f"{len(y)} images of 64×64. A tenth of the responses have 20 times the noise of the rest.")
     panels = {"Truth": truth}
@@ -28,10 +30,5 @@ def run(options: Namespace) -> None:
         print(f"{name:<24} error {error:5.2f}  in {seconds:.2f} s")
         panels[f"{name}\nerror {error:.2f}"] = model.coef_
 
-    figure = Figure(figsize=(2.6 * len(panels) + 0.8, 3.1), layout="constrained")
-    for axes, (title, coef) in zip(figure.subplots(ncols=len(panels)), panels.items()):
-        image = axes.imshow(coef, cmap="RdBu_r", vmin=-1.2, vmax=1.2)
-        axes.set(title=title, xticks=[], yticks=[])
-    figure.colorbar(image, ax=figure.axes, shrink=0.8)
-    figure.savefig(options.out, dpi=110)
+    save_panels(options.out, [panels])
     print(f"Saved {options.out}")

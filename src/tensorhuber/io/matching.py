@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tensorhuber._formats.files import MODULES, header_of, suffix_of
@@ -12,24 +12,28 @@ from tensorhuber.io.cells import tidy
 from tensorhuber.io.tables import Table
 
 
-def find_files(where: Path) -> list[Path]:
-    """The images in a folder and below it, or those that match a pattern, in natural order."""
-    if where.is_dir():
-        found = [path for path in where.rglob("*") if suffix_of(path)]
-        found = [path for path in found if not any(part.startswith(".") or part.endswith(".zarr") for part in path.relative_to(where).parent.parts)]
-    else:
-        found = [Path(name) for name in glob.glob(str(where), recursive=True)]  # noqa: PTH207
+def find_files(places: Sequence[Path]) -> list[Path]:
+    """The images that `places` are, hold or match as patterns, in natural order."""
     images = set()
-    for path in found:
-        if path.name.startswith(".") or (path.is_dir() and suffix_of(path) != ".zarr"):
-            continue
-        # A header and its data are one image.
-        image = header_of(path) if MODULES.get(suffix_of(path), "raster") == "raster" else path
-        images |= {image} if image and not path.name.endswith(".aux.xml") else set()
+    for where in places:
+        if where.is_dir() and suffix_of(where) != ".zarr":
+            found = list(_walk(where))
+        else:
+            found = [where] if where.exists() else [Path(name) for name in glob.glob(str(where), recursive=True)]  # noqa: PTH207
+        for path in found:
+            # A header and its data are one image.
+            if image := header_of(path) if MODULES.get(suffix_of(path), "raster") == "raster" else path:
+                images.add(image)
     if not images:
-        problem = "has no image files" if where.is_dir() else "is no file or folder, and matches none"
-        raise ValueError(f"{where} {problem}. Images end in {', '.join(MODULES)}.")
+        problem = "has no image files" if places[0].exists() else "is no file or folder, and matches none"
+        raise ValueError(f"{places[0]} {problem}. Images end in {', '.join(MODULES)}.")
     return sorted(images, key=natural)
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if not path.name.startswith("."):
+            yield from [path] if suffix_of(path) else _walk(path) if path.is_dir() else []
 
 
 def natural(path: Path) -> tuple[list[object], Path]:

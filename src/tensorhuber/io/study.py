@@ -68,7 +68,7 @@ class Study:
 
 
 def read_study(
-    images: Location | None,
+    images: Location | Sequence[Location] | None,
     table: Location | None = None,
     response: Names = (),
     covariates: Names = (),
@@ -88,8 +88,8 @@ def read_study(
 
     Parameters
     ----------
-    images : path
-        A folder, a pattern such as "scans/*.nii.gz", or one file that holds all samples.
+    images : path, or list of paths
+        A folder, a pattern such as "scans/*.nii.gz", image files, or one file that holds all samples.
     table : path, optional
         CSV, TSV or xlsx. Without one, the names below are variables in `images`, by default y, Z and groups.
     response, covariates, categorical : str or list of str
@@ -111,7 +111,8 @@ def read_study(
     """
     responses, covariates, categorical = map(_names, (response, covariates, categorical))
     schema = _schema_of(model)
-    where = None if images is None else Path(images)
+    places = [Path(images)] if isinstance(images, str | PathLike) else [Path(name) for name in images or ()]
+    where = places[0] if len(places) == 1 else None
     is_stacked = where is not None and not paths and (where.is_file() or (where.is_dir() and files.suffix_of(where) == ".zarr"))
     stack = StackedFile(where) if where and is_stacked else None
     own = stack.variables if stack and table is None else {}
@@ -147,7 +148,7 @@ def read_study(
         axis = 0 if sample_axis is None and "X" in own and files.suffix_of(stack.path) == ".npz" and not variable else sample_axis
         found = _from_stack(stack, rows, usable, id, bool(table), (shape, variable, axis), notes)
     else:
-        found = _from_files(where, rows and rows.take(usable), id, paths, [*responses, *covariates], variable, notes)
+        found = _from_files(places, rows and rows.take(usable), id, paths, [*responses, *covariates], variable, notes)
     X, geometry, rows = found.X, found.geometry, found.rows
     if shape:
         first = X.paths[0] if isinstance(X, FileStack) else Path(str(images))
@@ -177,14 +178,14 @@ class _Found:
     chosen: Array | None = None
 
 
-def _from_files(where: Path | None, rows: Table | None, id: str | None, paths: str | None, other: list[str], variable: str | None, notes: list[str]) -> _Found:
+def _from_files(where: list[Path], rows: Table | None, id: str | None, paths: str | None, other: list[str], variable: str | None, notes: list[str]) -> _Found:
     if paths and rows:
         matching.require_distinct(rows, paths)
-        found = [(where or Path(rows.source).parent) / name.replace("\\", "/") for name in rows.text(paths)]
+        found = [(where[0] if where else Path(rows.source).parent) / name.replace("\\", "/") for name in rows.text(paths)]
         if absent := [path for path in found if not path.exists()]:
             raise ValueError(f"{len(absent)} file(s) in column {paths!r} do not exist: {matching.listed(absent)}. Correct the paths.")
         order, ids = sorted(range(len(found)), key=lambda row: matching.natural(found[row])), rows.text(id or paths)
-    elif where is None or paths:
+    elif not where or paths:
         raise ValueError("Give the images as a folder, a pattern or a file, or give --table and its column of --paths.")
     elif rows:
         every = matching.find_files(where)

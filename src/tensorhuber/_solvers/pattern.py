@@ -1,0 +1,15 @@
+"""Haufe's pattern: where in the images an effect lies."""
+
+from tensorhuber._arrays import Array
+from tensorhuber._data.passes import correlations
+from tensorhuber._data.store import Store
+from tensorhuber._solvers.batch import Projection
+from tensorhuber._structures.covariates import Covariates
+
+
+def pattern(store: Store, image: Array, Z: Array, weights: Array) -> Array:
+    """Each cell's covariance, in X's units, with the scores `image` once the covariates are removed from them."""
+    basis = Covariates.of(Z, weights, True).basis
+    rest = image - image[weights.argmax()]
+    rest -= basis @ Projection(basis, weights).coefficients(rest)
+    return correlations(store, weights * rest / weights.sum()) * store.unit

@@ -1,0 +1,1 @@
+"""The held-out evaluation of a study, and its page."""

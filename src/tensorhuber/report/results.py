@@ -1,0 +1,113 @@
+"""A finished study as tables and files."""
+
+import json
+import platform
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tensorhuber._arrays import Array
+from tensorhuber._data.samples import Samples
+from tensorhuber.io.models import save
+from tensorhuber.io.spreadsheets import write_csv
+from tensorhuber.io.study import Study
+from tensorhuber.report.evaluation import Evaluation
+
+FILES = re.compile(r"model\.npz|samples\.csv|summary\.json|report\.html|(coefficients|pattern)(-\d+)?\.(np[yz]|nii(\.gz)?|tif|img|hdr|mat|h5|hdf5?|zarr)")
+
+
+@dataclass(frozen=True)
+class Results:
+    """`evaluations` may be empty, and the first is the one to believe. `samples` are the study's, opened."""
+
+    study: Study
+    samples: Samples
+    model: Any
+    method: str
+    evaluations: list[Evaluation]
+    notes: list[str]
+    command: str
+
+    @property
+    def map_names(self) -> list[str]:
+        """One for each map: the responses, or the classes that a positive weight speaks for."""
+        if self.study.task == "regression":
+            return self.study.responses
+        return [str(label) for label in self.model.classes_[len(self.model.classes_) == 2 :]]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each sample. Without outer folds, predictions come from the inner ones, if there are any."""
+        study, model, y = self.study, self.model, np.asarray(self.study.y)
+        diagnosis = getattr(model, "diagnosis_", None)
+        held_out = self.evaluations[0].predictions["model"] if self.evaluations else None
+        columns: dict[str, Any] = {"id": study.ids}
+        if study.task == "classification":
+            columns |= {"observed": y, "prediction": model.diagnosis_["prediction"], "residual": model.diagnosis_["residual"]}
+            if held_out is not None:
+                errors = (y[:, None] == model.classes_) - held_out
+                residual = errors[:, 1] if len(model.classes_) == 2 else errors.max(axis=1)
+                columns |= {"prediction": model.classes_[held_out.argmax(axis=1)], "residual": residual}
+                columns |= probability_columns(model, held_out)
+        else:
+            if held_out is None:
+                held_out = np.full(y.shape, np.nan) if diagnosis is None else diagnosis.filter(like="prediction").to_numpy().reshape(y.shape)
+            columns |= response_columns(study.responses, observed=y, prediction=held_out, residual=y - held_out)
+        if diagnosis is not None:
+            return pd.DataFrame(columns).join(diagnosis[["weight", "verdict", "outlyingness", "missing", "replaced"]])
+        sizes = np.abs(y - model.predict(self.samples)) / (model.scale_ or np.finfo(float).tiny ** 0.5)
+        weight = model.c / np.maximum(sizes, model.c) if model.loss == "huber" else 1.0
+        return pd.DataFrame(columns | {"weight": weight, "verdict": np.where(sizes > 3.5, "outlier", "ok")})
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        model = self.model
+        fitted = ("rank", "blend", "strength", "classes", "criterion", "scale", "intercept", "covariate_coef", "covariate_coef_std")
+        summary = {
+            "method": self.method,
+            "task": self.study.task,
+            "responses": self.study.responses,
+            "n_samples": len(self.samples),
+            "shape": self.samples.shape[1:],
+            "covariates": model.covariate_names_,
+            "rank": model.rank,
+            **{name: getattr(model, f"{name}_") for name in fitted if hasattr(model, f"{name}_")},
+            "verdict": self.evaluations[0].verdict if self.evaluations else None,
+            "cross_validation": [
+                {"split": e.split.name, "reason": e.split.reason, "scores": e.scores, "measure": e.measure,
+                 "gain": dict(zip(("estimate", "low", "high"), e.gain)), "verdict": e.verdict, "confusion": e.confusion}
+                for e in self.evaluations
+            ],
+            "samples": self.table["verdict"].value_counts().to_dict(),
+            "notes": self.notes,
+            "command": self.command,
+            "versions": {name: version(name) for name in ("tensorhuber", "numpy", "scipy", "scikit-learn")} | {"python": platform.python_version()},
+        }
+        return json.loads(json.dumps(summary, default=lambda value: value.tolist()))
+
+    def write(self, folder: Path) -> None:
+        """All of `FILES` but the page."""
+        save(self.model, folder / "model.npz")
+        for name, maps in (("coefficients", self.model.coef_), ("pattern", self.model.pattern_)):
+            np.save(folder / f"{name}.npy", maps)
+            parts = {name: maps} if maps.shape == self.samples.shape[1:] else {f"{name}-{k}": part for k, part in enumerate(maps)}
+            for stem, values in parts.items() if self.study.geometry.suffix != ".npy" else ():
+                self.study.write_map(folder / stem, values)
+        write_csv(folder / "samples.csv", self.table)
+        (folder / "summary.json").write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
+
+
+def response_columns(responses: list[str], **values: Array) -> dict[str, Array]:
+    """Columns of a table. With several responses, each name ends in its response's."""
+    suffixes = [f" {name}" for name in responses] if len(responses) > 1 else [""]
+    return {name + suffix: array.reshape(len(array), -1)[:, k] for k, suffix in enumerate(suffixes) for name, array in values.items()}
+
+
+def probability_columns(model: Any, chances: Array) -> dict[str, Array]:
+    return {f"probability {label}": column for label, column in zip(model.classes_, chances.T)}
