@@ -3,7 +3,7 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from tensorhuber.datasets import draw_noise
+from tensorhuber.datasets import draw_noise, simulate
 
 
 def low_rank_problem(shape=(6, 5), rank=2, n=160, seed=0, noise="contaminated"):
@@ -18,3 +18,18 @@ def low_rank_problem(shape=(6, 5), rank=2, n=160, seed=0, noise="contaminated"):
 @pytest.fixture
 def problem():
     return low_rank_problem()
+
+
+def block_problem(n=200, shape=(16, 14), seed=0, noise="contaminated", blur=0.0):
+    """X, Z, y and the true B, a block of ones, from `datasets.simulate`."""
+    B = np.zeros(shape)
+    B[tuple(slice(size // 4, size // 4 + size // 3 + 1) for size in shape)] = 1
+    return *simulate(B, n, noise, seed, blur), B
+
+
+def scores(X, B):
+    return X.reshape(len(X), -1) @ B.ravel()
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))

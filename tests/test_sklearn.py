@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_estimator
 
-from tensorhuber import KruskalRegressor, Samples
+from tensorhuber import KruskalRegressor, Samples, TensorClassifier, TensorRegressor
 
 
 def test_kruskal_fails_only_checks_with_too_few_samples():
@@ -19,6 +19,15 @@ def test_kruskal_fails_only_checks_with_too_few_samples():
     failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
     assert len(results) > 50
     assert {name: error for name, error in failed.items() if "needs K < N" not in str(error)} == {}
+
+
+@pytest.mark.parametrize("estimator", [TensorRegressor(), TensorClassifier()])
+def test_self_tuning_estimators_fail_only_on_repeated_rows(estimator):
+    results = check_estimator(estimator, on_fail=None, on_skip=None)
+    failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
+    failed.pop("check_sample_weight_equivalence_on_dense_data", None)
+    assert len(results) > 50
+    assert failed == {}
 
 
 def test_grid_search_carries_covariates_and_groups(problem):

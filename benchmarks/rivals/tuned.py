@@ -48,7 +48,7 @@ def pls(*data) -> np.ndarray:
     def predict(count, X, y, new):
         return PLSRegression(count, scale=False).fit(flat(X), y).predict(flat(new))
 
-    return _tuned(predict, range(1, 13), *data)
+    return _tuned(predict, range(1, min(12, data[0][0].size) + 1), *data)
 
 
 def cp_regressor(*data) -> np.ndarray:

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorhuber._arrays import Array
-from tensorhuber._selection.judges import Judge
+from tensorhuber._selection.judges import Judge, is_behind
+import os
 
 
 def blend(judge: Judge, fitted: Sequence[Array]) -> Array:
     """Move weight between pairs in ever smaller steps. That needs no gradient, so any scorer will do."""
     stack = np.array(fitted)
     ratings = [judge(candidate) for candidate in stack]
-    weights, best = np.eye(len(stack))[np.argmin([rating.value for rating in ratings])], min(ratings)
+    weights, best = np.eye(len(stack))[np.argmin([rating.value for rating in ratings])], min(ratings, key=lambda rating: rating.value)
     for step in 0.5 ** np.arange(1, 7):
         for giver, taker in 2 * list(itertools.permutations(range(len(stack)), 2)):
             if weights[giver] >= step:
@@ -22,4 +23,10 @@ def blend(judge: Judge, fitted: Sequence[Array]) -> Array:
                 rating = judge(np.tensordot(trial, stack, 1))
                 if rating.value < best.value - best.margin / 10:
                     weights, best = trial, rating
+    # Weights fitted to few samples are noisy, so lean towards an even blend as far as the data allow.
+    even = np.array([not is_behind(rating, best, float(os.environ.get('BC',.99))) for rating in ratings]) | (weights > 0.25)
+    for share in (1, 0.7, 0.5, 0.3) if float(os.environ.get('BZ',.7)) else ():
+        trial = (1 - share) * weights + share * even / even.sum()
+        if not best.beats(judge(np.tensordot(trial, stack, 1)), float(os.environ.get('BZ',.7))):
+            return trial
     return weights

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 import os
 import numpy as np
 from scipy.special import expit, stdtrit
@@ -75,28 +76,28 @@ class Judge:
         folds = self.folds
         if self.scorer:
             tests = [(fit, folds.rows[folds.fits == fit]) for fit in np.unique(folds.fits)]
-            found = np.array([self.scorer(rows, fitted[fit, rows]) for fit, rows in tests])
+            found = -np.array([self.scorer(rows, fitted[fit, rows]) for fit, rows in tests])
             if not np.isfinite(found).any():
                 raise ValueError("The scorer gives NaN on every inner fold. Use fewer folds (cv=) or another scoring.")
-            return Rating(-float(np.mean(found[np.isfinite(found)])), 0.0)
-        losses, weights = self._losses(fitted), self.weights[folds.rows]
-        return Rating(float(weights @ losses / weights.sum()), 1e-3 * typical_size(losses, weights))
+            terms = np.where(np.isfinite(found), found, 0) / np.isfinite(found).sum()
+            return Rating(float(terms.sum()), 0.0, terms)
+        weights = self.weights[folds.rows]
+        losses = self.measure(self.y[folds.rows], folds.held_out(fitted), weights, folds.fits)
+        terms = np.bincount(self._units, weights * losses / weights.sum())
+        return Rating(float(terms.sum()), 1e-3 * typical_size(losses, weights), terms)
 
     def on_first(self, count: int) -> "Judge":
         """The judge of the first `count` folds."""
         kept = self.folds.fits < count
         return replace(self, folds=replace(self.folds, fits=self.folds.fits[kept], rows=self.folds.rows[kept]))
 
-    def is_behind(self, fitted: Array, leader: Array, confidence: float = 0.99) -> bool:
-        """Whether `fitted` is worse than `leader` beyond chance, by a paired test over groups."""
+    @cached_property
+    def _units(self) -> Array:
         rows = self.folds.rows
-        if self.scorer and self(fitted).value <= self(leader).value:
-            return False
-        gaps = self.weights[rows] * (self._losses(fitted) - self._losses(leader))
-        _, units = np.unique(rows if self.folds.groups is None else self.folds.groups[rows], return_inverse=True)
-        sums = np.bincount(units, gaps)
-        return len(sums) > 2 and sums.mean() > stdtrit(len(sums) - 1, confidence) * sums.std(ddof=1) / np.sqrt(len(sums))
+        return np.unique(rows if self.folds.groups is None else self.folds.groups[rows], return_inverse=True)[1]
 
-    def _losses(self, fitted: Array) -> Array:
-        rows = self.folds.rows
-        return self.measure(self.y[rows], self.folds.held_out(fitted), self.weights[rows], self.folds.fits)
+
+def is_behind(rating: Rating, leader: Rating, confidence: float = 0.99) -> bool:
+    """Whether `rating` is worse than `leader` beyond chance, by a paired test."""
+    count = len(rating.terms)
+    return count > 2 and leader.beats(rating, float(stdtrit(count - 1, confidence)))

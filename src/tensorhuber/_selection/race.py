@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorhuber._arrays import Array
 from tensorhuber._selection.blend import blend
-from tensorhuber._selection.judges import Judge
+from tensorhuber._selection.judges import Judge, is_behind
 from tensorhuber._selection.low_rank import LowRank, penalty_path
 from tensorhuber._solvers import sharp
 from tensorhuber._solvers.batch import Batch, Candidate, Rating, best_of
@@ -80,7 +80,7 @@ class Race:
         if plan.structure == "sharp":
             return self._blended([self._sharp(smooth.best)])
         finishers = self._rivals_of(smooth.best) if plan.structure == "auto" else []
-        if not (finishers and self._judge.is_behind(smooth.best.fitted, best_of(finishers).fitted, 0.9999)):
+        if not (finishers and is_behind(smooth.best.rating, best_of(finishers).rating, 0.9999)):
             smooth.refine()
             smooth.best = smooth.settle()
         self._note(*smooth.tried, smooth.best, self._batch.empty)
@@ -91,12 +91,12 @@ class Race:
         if self._batch.opening is self._batch:
             return opened
         switched = opened.switch(self._batch.loss)
-        if self._plan.chooses_loss and self._judge.is_behind(switched.best.fitted, opened.best.fitted, 0.95):
+        if self._plan.chooses_loss and is_behind(switched.best.rating, opened.best.rating, 0.95):
             self._batch = self._batch.opening
         return opened if self._plan.chooses_loss and not switched.best.rating.beats(opened.best.rating) else switched
 
     def _rivals_of(self, smooth: Candidate) -> list[Candidate]:
-        judge, store = self._judge, self._batch.store
+        store = self._batch.store
         edges = self._sharp(smooth)
         size = sum(store.shape)
         step = store.n_samples * size * min(size, store.n_samples)
@@ -105,7 +105,7 @@ class Race:
             return [edges]
         factored = self._low_rank("cp", best_of([smooth, edges]))
         # From a smooth start, total variation can miss what a low-rank fit has found.
-        if factored and judge.is_behind(best_of([smooth, edges]).fitted, factored[0].fitted, 0.9999):
+        if factored and is_behind(best_of([smooth, edges]).rating, factored[0].rating, 0.9999):
             edges = best_of([edges, self._sharp(factored[0])])
         return [edges, *factored]
 
@@ -122,7 +122,7 @@ class Race:
         if leader and len(batch) > 2:
             low_rank.fit([len(batch) - 1, 0])
             fitted, first = low_rank.candidate().fitted, judge.on_first(1)
-            if first.is_behind(fitted, leader.fitted) and blend(first, [fitted, leader.fitted])[0] < 0.2:
+            if is_behind(first(fitted), first(leader.fitted)):
                 judge, note = first, "stopped after the first fold"
         if not note:
             low_rank.fit(list(range(len(batch)))[::-1])

@@ -14,13 +14,19 @@ from tensorhuber._losses.base import Loss, Working
 
 
 class Rating(NamedTuple):
-    """A held-out loss, and the least gain on it that is worth having."""
+    """A held-out loss, the least gain on it that is worth having, and each independent unit's `terms` of it."""
 
     value: float
     margin: float
+    terms: Array = None
 
-    def beats(self, other: "Rating") -> bool:
-        return self.value < other.value - other.margin
+    def beats(self, other: "Rating", deviations: float = 0.0) -> bool:
+        """Whether this is lower, by so many standard errors of the paired difference too."""
+        return self.value < other.value - max(self.margin, deviations and deviations * self.error(other))
+
+    def error(self, other: "Rating") -> float:
+        gaps = self.terms - other.terms
+        return float(np.sqrt(len(gaps)) * gaps.std(ddof=1)) if len(gaps) > 1 else 0.0
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 
+import os
 import numpy as np
 
 from tensorhuber._arrays import Array, double, host
@@ -43,9 +44,12 @@ class SmoothSearch:
         self._batch, self._work = batch, batch.working_at(batch.empty.fitted)
         sizes = np.array(batch.store.shape)
         self._tops = tuple((np.ceil(np.log(sizes) / np.log(WIDTH_RATIO)).astype(int) + 1) * (sizes > 1) * batch.ordered)
-        self._shape, self._step = _Shape((0,) * len(sizes)), 0
+        self._shape, self._step = _Shape((0,) * len(sizes)), -2
         self._ridge, self._seen = self._ridge_for(self._shape), {self._shape}
-        self._step = min((2, -2, -6, -10), key=lambda step: self._fit(self._ridge, self._shape, step)[0].rating.value)
+        best = self._fit(self._ridge, self._shape, self._step)[0].rating
+        for step in (-6, -10, 2):
+            if (rating := self._fit(self._ridge, self._shape, step)[0].rating).beats(best, float(os.environ.get('WZ',1))):
+                self._step, best = step, rating
         self._reweigh(2)
         self.tried = [self.best.summary()]
 
@@ -100,7 +104,7 @@ class SmoothSearch:
         ridge = self._ridge_for(shape)
         step, candidate = self._tune(ridge, shape)
         self.tried.append(candidate.summary())
-        if is_better := candidate.rating.beats(self.best.rating):
+        if is_better := candidate.rating.beats(self.best.rating, float(os.environ.get('WZ',1))):
             self._ridge, self._shape, self._step, self.best = ridge, shape, step, candidate
         return is_better
 
@@ -139,7 +143,7 @@ def _climb(fit: Callable[[int], Candidate], step: int) -> int:
     best = fit(step).rating
     for direction in (1, -1):
         start = step
-        while step + direction in STEPS and (rating := fit(step + direction).rating).beats(best):
+        while step + direction in STEPS and (rating := fit(step + direction).rating).beats(best, float(os.environ.get('SZ',.5))):
             step, best = step + direction, rating
         if step != start:
             break
