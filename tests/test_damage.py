@@ -51,7 +51,9 @@ def damaged(X, kind):
     return X, rows
 
 
-@pytest.mark.parametrize("kind", ["cloud", "hole", "fill value", "scattered", "hot pixel", "stripe", "gain", "noise", "blank"])
+@pytest.mark.parametrize(
+    "kind", ["cloud", "hole", "fill value", "scattered", "hot pixel", "stripe", "gain", "noise", "blank"]
+)
 def test_damage_in_training_is_found_and_costs_little(study, kind):
     X, Z, y, new, new_Z, truth = study
     X, rows = damaged(X, kind)
@@ -68,7 +70,10 @@ def test_new_damage_is_repaired_whatever_the_batch(study, clean, kind):
     *_, new, Z, truth = study
     broken, rows = damaged(new, kind)
     data = Samples(broken, Z)
-    predicted, naive = clean.predict(data), scores(np.nan_to_num(broken), clean.coef_) + Z @ clean.covariate_coef_
+    predicted, naive = (
+        clean.predict(data),
+        scores(np.nan_to_num(broken), clean.coef_) + Z @ clean.covariate_coef_,
+    )
     assert np.abs(predicted - truth)[rows].mean() < 0.5 * np.abs(naive - truth)[rows].mean()
     assert_allclose([clean.predict(data[[row]])[0] for row in range(6)], predicted[:6], rtol=1e-9)
     table, cells = clean.diagnose(data, return_cells=True)
@@ -107,7 +112,10 @@ def test_clean_data_of_other_shapes_is_left_alone(kind):
         "counts": rng.poisson(0.7, size),
     }[kind]
     y = X[:, 3:8, 2:7].sum(axis=(1, 2)) + 0.5 * rng.normal(size=800)
-    on, off = (rms(TensorRegressor(screen=screen).fit(X[:200], y[:200]).predict(X[200:]) - y[200:]) for screen in (True, False))
+    on, off = (
+        rms(TensorRegressor(screen=screen).fit(X[:200], y[:200]).predict(X[200:]) - y[200:])
+        for screen in (True, False)
+    )
     assert on < 1.02 * off
 
 
@@ -140,7 +148,10 @@ def test_without_screening_holes_are_filled_and_nothing_else(study):
     X[-1, 0, :7] = np.nan
     model = TensorRegressor("smooth", screen=False).fit(Samples(X, Z), y)
     assert_allclose(model.damaged_, np.eye(N)[-1] * 7 / 784)
-    assert_allclose(model.predict(Samples(X, Z))[rows], (scores(X, model.coef_) + Z @ model.covariate_coef_ + model.intercept_)[rows])
+    assert_allclose(
+        model.predict(Samples(X, Z))[rows],
+        (scores(X, model.coef_) + Z @ model.covariate_coef_ + model.intercept_)[rows],
+    )
 
 
 def test_repairs_make_no_copy_of_x():

@@ -29,15 +29,23 @@ def table():
         ({"penalty": "elastic_net"}, linear_model.ElasticNet(0.3, tol=1e-12)),
         ({"penalty": "ridge"}, linear_model.Ridge(0.3 * 150)),
         ({"penalty": "ridge", "positive": True}, linear_model.Ridge(0.3 * 150, positive=True, tol=1e-12)),
-        ({"penalty": "ridge", "loss": "poisson"}, linear_model.PoissonRegressor(alpha=0.3, solver="newton-cholesky", tol=1e-12)),
-        ({"penalty": "lasso", "loss": "quantile", "quantile": 0.8}, linear_model.QuantileRegressor(quantile=0.8, alpha=0.3)),
+        (
+            {"penalty": "ridge", "loss": "poisson"},
+            linear_model.PoissonRegressor(alpha=0.3, solver="newton-cholesky", tol=1e-12),
+        ),
+        (
+            {"penalty": "lasso", "loss": "quantile", "quantile": 0.8},
+            linear_model.QuantileRegressor(quantile=0.8, alpha=0.3),
+        ),
     ],
 )
 def test_order_one_regression_agrees_with_scikit_learn(table, settings, peer):
     X, eta, rng = table
     y = rng.poisson(np.exp(eta)) if settings.get("loss") == "poisson" else 5 * eta + rng.normal(size=150)
     model = TensorRegressor(**{"loss": "squared", "strength": 0.3, "screen": False, **settings}).fit(X, y)
-    assert_allclose(np.append(model.coef_, model.intercept_), np.append(peer.fit(X, y).coef_, peer.intercept_), atol=1e-4)
+    assert_allclose(
+        np.append(model.coef_, model.intercept_), np.append(peer.fit(X, y).coef_, peer.intercept_), atol=1e-4
+    )
     assert_allclose(model.coef_ == 0, np.abs(peer.coef_) < 1e-9)
 
 
@@ -54,7 +62,9 @@ def test_order_one_classes_agree_with_scikit_learn(table, n_classes, strength):
 
 def test_fused_penalty_reaches_the_minimum_of_its_dual(table):
     X, eta, _ = table
-    model = TensorRegressor(loss="squared", penalty="fused", strength=0.2, screen=False, fit_intercept=False).fit(X, eta)
+    model = TensorRegressor(
+        loss="squared", penalty="fused", strength=0.2, screen=False, fit_intercept=False
+    ).fit(X, eta)
     D, inverse = np.r_[np.diff(np.eye(8), axis=0), 0.5 * np.eye(8)], np.linalg.inv(X.T @ X / 150)
 
     def dual(u):
@@ -65,14 +75,24 @@ def test_fused_penalty_reaches_the_minimum_of_its_dual(table):
     assert_allclose(model.coef_, inverse @ (X.T @ eta / 150 - D.T @ u), atol=1e-4)
 
 
-@pytest.mark.parametrize("settings", [{"penalty": "lasso"}, {"penalty": "fused"}, {"penalty": "elastic_net", "positive": True}, {"positive": True}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"penalty": "lasso"},
+        {"penalty": "fused"},
+        {"penalty": "elastic_net", "positive": True},
+        {"positive": True},
+    ],
+)
 def test_tuned_penalties_on_factors(settings):
     X, Z, y, B = block_problem()
     model = TensorRegressor(**settings).fit(Samples(X, Z), y)
     assert norm(model.coef_ - B) < 0.12 * norm(B)
     assert (model.coef_ == 0).mean() > 0.25
     assert not model.positive or min(factor.min() for factor in model.factors_) >= 0
-    again = TensorRegressor(**{"penalty": "ridge", **settings}, strength=model.strength_).fit(Samples(X, Z), y)
+    again = TensorRegressor(**{"penalty": "ridge", **settings}, strength=model.strength_).fit(
+        Samples(X, Z), y
+    )
     assert_allclose(again.coef_, model.coef_, atol=0.05)
 
 
@@ -138,7 +158,10 @@ def test_class_weight_moves_the_boundary():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 4, 4))
     y = X[:, 0, 0] + rng.logistic(size=300) > 2
-    plain, balanced = (TensorClassifier("smooth", class_weight=weight).fit(X, y).predict(X).mean() for weight in (None, "balanced"))
+    plain, balanced = (
+        TensorClassifier("smooth", class_weight=weight).fit(X, y).predict(X).mean()
+        for weight in (None, "balanced")
+    )
     assert plain < 0.15 < 0.25 < balanced
     with pytest.raises(ValueError, match="only one class"):
         TensorClassifier().fit(X, np.ones(300))
@@ -147,7 +170,10 @@ def test_class_weight_moves_the_boundary():
 def test_order_one_standard_errors_are_those_of_least_squares(table):
     X, eta, rng = table
     y = eta + rng.normal(size=150)
-    model, peer = KruskalRegressor(loss="squared", tol=1e-10).fit(Samples(X[:, 2:], X[:, :2]), y), sm.OLS(y, sm.add_constant(X)).fit()
+    model, peer = (
+        KruskalRegressor(loss="squared", tol=1e-10).fit(Samples(X[:, 2:], X[:, :2]), y),
+        sm.OLS(y, sm.add_constant(X)).fit(),
+    )
     assert_allclose(np.append(model.covariate_coef_std_, model.coef_std_), peer.bse[1:], rtol=1e-6)
     assert f"{peer.bse[0]:.4g}" in model.summary()
 

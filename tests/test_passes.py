@@ -50,7 +50,9 @@ def test_passes_see_centred_scaled_x(monkeypatch, copy_bytes, dtype, mean):
     factors = [rng.normal(size=(2, size)) for size in X.shape[1:]]
     J = np.c_[designs_by_einsum(seen, factors), values.T]
     expected = J.T * weights @ J
-    assert_allclose(Jacobian(store, CP(tuple(factors)), values.T).gram(weights), expected, atol=1e-5 * expected.max())
+    assert_allclose(
+        Jacobian(store, CP(tuple(factors)), values.T).gram(weights), expected, atol=1e-5 * expected.max()
+    )
 
 
 @pytest.mark.parametrize("mean", [0, 1000])

@@ -29,7 +29,9 @@ def test_it_beats_the_papers_estimator_without_being_told_the_rank(fitted):
 
 def test_a_prediction_is_the_linear_model(fitted):
     model, X, Z, _, _ = fitted
-    assert_allclose(model.predict(Samples(X, Z)), scores(X, model.coef_) + Z @ model.covariate_coef_ + model.intercept_)
+    assert_allclose(
+        model.predict(Samples(X, Z)), scores(X, model.coef_) + Z @ model.covariate_coef_ + model.intercept_
+    )
 
 
 def test_outliers_are_the_samples_with_wild_noise(fitted):
@@ -104,7 +106,9 @@ def test_a_held_out_response_never_reaches_its_fit(monkeypatch):
     for shift in (0, 1):
         # The median and the spread of y, which set only the working units, stay as they are.
         far = np.abs(y - np.median(y)) > 2 * np.median(np.abs(y - np.median(y)))
-        TensorRegressor(cv=[(np.arange(30, 100), np.arange(30))]).fit(Samples(X, Z), y + shift * 50 * far * np.sign(y) * (np.arange(100) < 30))
+        TensorRegressor(cv=[(np.arange(30, 100), np.arange(30))]).fit(
+            Samples(X, Z), y + shift * 50 * far * np.sign(y) * (np.arange(100) < 30)
+        )
     assert len(seen[0]) == 4
     for before, after in zip(*seen):
         assert_allclose(after.fitted[0], before.fitted[0], atol=1e-9)
@@ -114,13 +118,27 @@ def test_a_held_out_response_never_reaches_its_fit(monkeypatch):
 def test_groups_stop_copies_from_flattering_the_fit():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(30), 4)
-    X, y = rng.normal(size=(30, 9, 9))[groups] + 0.01 * rng.normal(size=(120, 9, 9)), rng.normal(size=30)[groups]
+    X, y = (
+        rng.normal(size=(30, 9, 9))[groups] + 0.01 * rng.normal(size=(120, 9, 9)),
+        rng.normal(size=30)[groups],
+    )
     assert TensorRegressor("smooth").fit(X, y).scale_ < 0.2
     for cv in (None, 3, GroupKFold(3)):
         assert TensorRegressor("smooth", cv=cv).fit(Samples(X, groups=groups), y).scale_ > 0.5
 
 
-@pytest.mark.parametrize("settings", [{"cv": TimeSeriesSplit(3)}, {"cv": PredefinedSplit(np.arange(120) % 3 - 1)}, {"scoring": "r2"}, {"loss": "student"}, {"loss": "huber"}, {"loss": "squared"}, {"fit_intercept": False}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"cv": TimeSeriesSplit(3)},
+        {"cv": PredefinedSplit(np.arange(120) % 3 - 1)},
+        {"scoring": "r2"},
+        {"loss": "student"},
+        {"loss": "huber"},
+        {"loss": "squared"},
+        {"fit_intercept": False},
+    ],
+)
 def test_settings(settings):
     X, Z, y, B = block_problem(120, (8, 8), noise="gaussian")
     model = TensorRegressor(**settings).fit(Samples(X, Z), y)
@@ -143,7 +161,9 @@ def test_an_unordered_mode_can_be_shuffled():
     X, Z, y, _ = block_problem(120, (9, 8))
     order = np.random.default_rng(0).permutation(9)
     model = TensorRegressor(unordered=0).fit(Samples(X, Z), y)
-    other = TensorRegressor(unordered=["channel"]).fit(Samples(X[:, order], Z, axes={"channel": None, "time": None}), y)
+    other = TensorRegressor(unordered=["channel"]).fit(
+        Samples(X[:, order], Z, axes={"channel": None, "time": None}), y
+    )
     assert_allclose(other.coef_, model.coef_[order], atol=1e-4)
 
 
@@ -174,9 +194,14 @@ def test_a_small_group_that_the_images_explain_is_kept():
 
 
 @pytest.mark.parametrize("structure", ["auto", "cp", "tucker", "smooth", "sharp"])
-@pytest.mark.parametrize("case", ["constant y", "constant X", "exact", "tiny", "one cell", "flat mode", "integers", "twin covariates"])
+@pytest.mark.parametrize(
+    "case",
+    ["constant y", "constant X", "exact", "tiny", "one cell", "flat mode", "integers", "twin covariates"],
+)
 def test_hard_input(case, structure):
-    X, Z, _, B = block_problem(20 if case == "tiny" else 80, {"one cell": (1,), "flat mode": (5, 1, 4)}.get(case, (5, 4)))
+    X, Z, _, B = block_problem(
+        20 if case == "tiny" else 80, {"one cell": (1,), "flat mode": (5, 1, 4)}.get(case, (5, 4))
+    )
     X = {"constant X": X * 0 + 7, "integers": np.asfortranarray((X * 20).astype(np.int16))}.get(case, X)
     Z = np.c_[Z, Z[:, 0], np.ones(len(Z))] if case == "twin covariates" else Z[:, :1]
     y = np.full(80, 5.0) if case == "constant y" else scores(X, B) + 2 * Z[:, 0]

@@ -55,7 +55,9 @@ def on_disk(kind, images, folder):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize(("source", "limit"), [("memmap", "300kB"), ("hdf5", 400_000), ("zarr", None), ("files", "0.3 MiB")])
+@pytest.mark.parametrize(
+    ("source", "limit"), [("memmap", "300kB"), ("hdf5", 400_000), ("zarr", None), ("files", "0.3 MiB")]
+)
 def test_disk(tmp_path, expected, name, source, limit):
     kind, images = MODELS[name]
     data = Samples(on_disk(source, images, tmp_path), Z, memory_limit=limit)
@@ -80,17 +82,37 @@ def test_files_are_decoded_once_and_the_cache_goes_away(tmp_path, monkeypatch):
 def test_torch(expected, name, how):
     torch = pytest.importorskip("torch")
     kind, images = MODELS[name]
-    data = Samples(torch.from_numpy(images) if how == "tensor" else images, Z, memory_limit="600kB" if how == "streamed" else None)
-    check(kind(device=None if how == "tensor" else torch.device("cpu")).fit(data, y), data, expected[name], images)
+    data = Samples(
+        torch.from_numpy(images) if how == "tensor" else images,
+        Z,
+        memory_limit="600kB" if how == "streamed" else None,
+    )
+    check(
+        kind(device=None if how == "tensor" else torch.device("cpu")).fit(data, y),
+        data,
+        expected[name],
+        images,
+    )
 
 
-@pytest.mark.parametrize("model", [TensorRegressor("tucker"), TensorRegressor(penalty="lasso", strength=0.1), TensorRegressor("sharp"), KruskalRegressor(solver="alternating", n_init=1), TensorClassifier("cp")])
+@pytest.mark.parametrize(
+    "model",
+    [
+        TensorRegressor("tucker"),
+        TensorRegressor(penalty="lasso", strength=0.1),
+        TensorRegressor("sharp"),
+        KruskalRegressor(solver="alternating", n_init=1),
+        TensorClassifier("cp"),
+    ],
+)
 def test_torch_runs_every_solver(monkeypatch, model):
     torch = pytest.importorskip("torch")
     monkeypatch.setattr(ridge, "MOST_KERNEL_ROWS", 0)
     target = y > 0 if isinstance(model, TensorClassifier) else y
     coef = model.fit(Samples(X, Z), target).coef_
-    assert rms(model.fit(Samples(torch.from_numpy(X), Z), torch.from_numpy(target)).coef_ - coef) < 0.02 * rms(coef)
+    assert rms(
+        model.fit(Samples(torch.from_numpy(X), Z), torch.from_numpy(target)).coef_ - coef
+    ) < 0.02 * rms(coef)
 
 
 def test_a_model_from_a_device_loads_without_torch(tmp_path):
@@ -108,7 +130,12 @@ class TestCluster:
     def client(self):
         from distributed import Client, LocalCluster
 
-        with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local, Client(local) as client:
+        with (
+            LocalCluster(
+                n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            ) as local,
+            Client(local) as client,
+        ):
             yield client
 
     @pytest.mark.parametrize("name", MODELS)
@@ -123,7 +150,11 @@ class TestCluster:
     def test_a_killed_worker_changes_nothing(self, client, monkeypatch):
         import dask.array as da
 
-        data, rounds, submit = Samples(da.from_array(X, chunks=(40, -1, -1, -1)), Z), [], cluster.Shards._submit
+        data, rounds, submit = (
+            Samples(da.from_array(X, chunks=(40, -1, -1, -1)), Z),
+            [],
+            cluster.Shards._submit,
+        )
         calm = KruskalRegressor(n_init=1).fit(data, y)
 
         def deadly(self, work):
@@ -140,6 +171,22 @@ class TestCluster:
     def test_command(self, client, tmp_path):
         on_disk("files", X, tmp_path)
         (tmp_path / "t.csv").write_text("id,y\n" + "".join(f"{row},{value}\n" for row, value in enumerate(y)))
-        line = ["fit", tmp_path, "--table", tmp_path / "t.csv", "--response", "y", "--method", "ktr-hub", "--cv", "0"]
-        assert main([*map(str, line), "--out", str(tmp_path / ".out"), "--scheduler", client.scheduler.address]) == 0
-        assert_allclose(load(tmp_path / ".out/model.npz").coef_, KruskalRegressor().fit(X, y).coef_, atol=1e-3)
+        line = [
+            "fit",
+            tmp_path,
+            "--table",
+            tmp_path / "t.csv",
+            "--response",
+            "y",
+            "--method",
+            "ktr-hub",
+            "--cv",
+            "0",
+        ]
+        assert (
+            main([*map(str, line), "--out", str(tmp_path / ".out"), "--scheduler", client.scheduler.address])
+            == 0
+        )
+        assert_allclose(
+            load(tmp_path / ".out/model.npz").coef_, KruskalRegressor().fit(X, y).coef_, atol=1e-3
+        )

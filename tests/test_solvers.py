@@ -25,14 +25,31 @@ def centred_store(n, shape, rng):
     return store, (X.reshape(n, -1) - store.centre) / store.unit
 
 
-@pytest.mark.parametrize("loss", [Squared(2), Huber(2), Student(2), Mixture(2), Quantile(2, 0.8, 0.5), Logistic(), Logistic(flips=0.1), Poisson(), Poisson(1.5, 2)])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        Squared(2),
+        Huber(2),
+        Student(2),
+        Mixture(2),
+        Quantile(2, 0.8, 0.5),
+        Logistic(),
+        Logistic(flips=0.1),
+        Poisson(),
+        Poisson(1.5, 2),
+    ],
+)
 def test_weights_and_targets_give_the_slope_of_the_loss(loss):
     rng = np.random.default_rng(0)
-    y = {Logistic: rng.integers(2, size=50), Poisson: rng.poisson(4, 50)}.get(type(loss), 30 * rng.standard_cauchy(50))
+    y = {Logistic: rng.integers(2, size=50), Poisson: rng.poisson(4, 50)}.get(
+        type(loss), 30 * rng.standard_cauchy(50)
+    )
     eta = rng.normal(size=50)
     weights, targets = loss.quadratic(y, eta)
     slope = (loss.value(y, eta + 1e-5) - loss.value(y, eta - 1e-5)) / 2e-5
-    assert_allclose(weights * loss.trust(y, eta) * (eta - targets) / loss.scale**2, slope, rtol=1e-4, atol=1e-6)
+    assert_allclose(
+        weights * loss.trust(y, eta) * (eta - targets) / loss.scale**2, slope, rtol=1e-4, atol=1e-6
+    )
 
 
 def test_pinball_tends_to_the_check_loss():
@@ -45,7 +62,10 @@ def test_posterior_in_both_forms(n):
     rng = np.random.default_rng(0)
     store, _ = centred_store(n, (6, 5), rng)
     jacobian = Jacobian(store, CP.random((6, 5), 2, rng), np.ones((n, 1)))
-    weights, chain = rng.random(n) * (np.arange(n) > 2), Chain(rng.random(23) + 0.1, rng.random(23) * (np.arange(23) % 6 < 4))
+    weights, chain = (
+        rng.random(n) * (np.arange(n) > 2),
+        Chain(rng.random(23) + 0.1, rng.random(23) * (np.arange(23) % 6 < 4)),
+    )
     steps, J = np.diff(np.eye(23), axis=0), jacobian.whole()
     P = np.diag(chain.values) + steps.T * chain.links[:-1] @ steps
     H, posterior = J.T * weights @ J + P, Posterior(jacobian, weights, chain)
@@ -79,7 +99,11 @@ def test_ridge_in_both_forms(monkeypatch, kernel_rows, tolerance):
 
 def test_tucker_contraction_is_the_derivative():
     rng = np.random.default_rng(0)
-    form = Tucker(tuple(rng.normal(size=pair) for pair in [(2, 5), (3, 4), (2, 3)]), rng.normal(size=(2, 3, 2)), (9,) * 3)
+    form = Tucker(
+        tuple(rng.normal(size=pair) for pair in [(2, 5), (3, 4), (2, 3)]),
+        rng.normal(size=(2, 3, 2)),
+        (9,) * 3,
+    )
     X, vector = rng.normal(size=(4, 60)), form.vector()
     numerical = [X @ (form.with_vector(vector + step).dense() - form.dense()) for step in np.eye(len(vector))]
     assert_allclose(form.contraction(X)(X), np.transpose(numerical), atol=1e-9)

@@ -24,7 +24,9 @@ def flat(X: np.ndarray) -> np.ndarray:
 
 
 def _inner(X: np.ndarray, groups: np.ndarray | None) -> list:
-    return list((KFold(4, shuffle=True, random_state=0) if groups is None else GroupKFold(4)).split(X, None, groups))
+    return list(
+        (KFold(4, shuffle=True, random_state=0) if groups is None else GroupKFold(4)).split(X, None, groups)
+    )
 
 
 def _tuned(predict: Callable, settings: Iterable, X, y, groups, new) -> np.ndarray:
@@ -41,7 +43,11 @@ def _tuned(predict: Callable, settings: Iterable, X, y, groups, new) -> np.ndarr
 def ridge(X, y, groups, new) -> np.ndarray:
     X, new = map(flat, prepared(X, new))
     folds = None if groups is None else _inner(X, groups)
-    return RidgeCV(np.logspace(-6, 3, 28) * X.shape[1], cv=folds, scoring="neg_mean_absolute_error").fit(X, y).predict(new)
+    return (
+        RidgeCV(np.logspace(-6, 3, 28) * X.shape[1], cv=folds, scoring="neg_mean_absolute_error")
+        .fit(X, y)
+        .predict(new)
+    )
 
 
 def pls(*data) -> np.ndarray:
@@ -60,7 +66,9 @@ def cp_regressor(*data) -> np.ndarray:
 
 
 def cp_plsr(*data) -> np.ndarray:
-    return _tuned(lambda count, X, y, new: CP_PLSR(count).fit(X, y).predict(new), (1, 2, 3, 4, 6, 8, 12), *data)
+    return _tuned(
+        lambda count, X, y, new: CP_PLSR(count).fit(X, y).predict(new), (1, 2, 3, 4, 6, 8, 12), *data
+    )
 
 
 def logistic(X, y, groups, new) -> np.ndarray:
@@ -69,7 +77,9 @@ def logistic(X, y, groups, new) -> np.ndarray:
     splitter = StratifiedKFold(5, shuffle=True, random_state=0) if groups is None else StratifiedGroupKFold(5)
     found = []
     for scale in (1, np.where(X.std(axis=0) > 0, X.std(axis=0), 1)):
-        search = GridSearchCV(LogisticRegression(max_iter=300), {"C": np.logspace(-4, 2, 7)}, cv=splitter, scoring="roc_auc")
+        search = GridSearchCV(
+            LogisticRegression(max_iter=300), {"C": np.logspace(-4, 2, 7)}, cv=splitter, scoring="roc_auc"
+        )
         with warnings.catch_warnings(action="ignore"):
             search.fit(X / scale, y, **({} if groups is None else {"groups": groups}))
         found.append((search.best_score_, search.decision_function(new / scale)))

@@ -58,7 +58,9 @@ class Cholesky:
         if not isinstance(rows, np.ndarray):
             factor = self._upper.T if transposed else self._upper
             solve = space(rows).linalg.solve_triangular
-            return solve(factor, rows[None] if rows.ndim == 1 else rows, upper=not transposed, left=False).reshape(rows.shape)
+            return solve(
+                factor, rows[None] if rows.ndim == 1 else rows, upper=not transposed, left=False
+            ).reshape(rows.shape)
         out, size, turn = np.array(rows, order="C"), self._size, b"T" if transposed else b"N"
         if out.size == size > 0:
             _lapack.call("trsv", b"L", turn, b"N", size, self._upper, size, out, 1)

@@ -14,10 +14,14 @@ def memory_bytes(limit: float | str | None) -> int:
     if limit is None:
         return _allowed() // 2
     size = float(limit) if isinstance(limit, Real) else 0.0
-    if isinstance(limit, str) and (parts := re.fullmatch(r"(\d+\.?\d*) *([kmgt]?)(i?)b?", limit.strip().lower())):
+    if isinstance(limit, str) and (
+        parts := re.fullmatch(r"(\d+\.?\d*) *([kmgt]?)(i?)b?", limit.strip().lower())
+    ):
         size = float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " ")
     if not 1 <= size < 2**63:
-        raise ValueError(f"memory_limit={limit!r} is not valid: give a number of bytes, or a size such as '2GB'.")
+        raise ValueError(
+            f"memory_limit={limit!r} is not valid: give a number of bytes, or a size such as '2GB'."
+        )
     return int(size)
 
 

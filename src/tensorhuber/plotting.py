@@ -14,10 +14,24 @@ from tensorhuber._screening.screen import SUSPECT
 __all__ = ["coefficient_map", "factor_profiles", "outlier_map", "predicted_against_observed", "rank_path"]
 
 MOST_SLICES = 12
-COLOURS = {"ok": "#8c96a3", "filled": "#2a9d8f", "repaired": "#1f6fb2", "unusual": "#8e5bb5", "outlier": "#e08a00", "rejected": "#c62828"}
+COLOURS = {
+    "ok": "#8c96a3",
+    "filled": "#2a9d8f",
+    "repaired": "#1f6fb2",
+    "unusual": "#8e5bb5",
+    "outlier": "#e08a00",
+    "rejected": "#c62828",
+}
 
 
-def coefficient_map(values: Any, ax: Axes | None = None, *, axes: Mapping[str, Any] | None = None, limit: float | None = None, colorbar: bool = True) -> Axes:
+def coefficient_map(
+    values: Any,
+    ax: Axes | None = None,
+    *,
+    axes: Mapping[str, Any] | None = None,
+    limit: float | None = None,
+    colorbar: bool = True,
+) -> Axes:
     """Draw a map of order 1 to 4, in colours centred on zero. A volume is drawn as its strongest slices.
 
     Parameters
@@ -37,11 +51,16 @@ def coefficient_map(values: Any, ax: Axes | None = None, *, axes: Mapping[str, A
     """
     if hasattr(values, "coef_"):
         if values.coef_.ndim > values.ignored_.ndim:
-            raise ValueError("The model has a map for each response or class. Pass one, such as model.coef_[0].")
+            raise ValueError(
+                "The model has a map for each response or class. Pass one, such as model.coef_[0]."
+            )
         values, axes = values.coef_, axes or values.axes_
     values = np.asarray(values, float)
     named = _named_axes(axes, values.shape)
-    named, values = [axis for axis, size in zip(named, values.shape) if size > 1] or named[:1], np.atleast_1d(values.squeeze())
+    named, values = (
+        [axis for axis, size in zip(named, values.shape) if size > 1] or named[:1],
+        np.atleast_1d(values.squeeze()),
+    )
     if values.ndim > 4:
         raise ValueError(f"A map of order {values.ndim} cannot be drawn. Slice or sum it to order 4 or less.")
     ax, limit = _canvas(ax), limit or float(np.nanmax(np.abs(values), initial=0)) or 1.0
@@ -57,7 +76,15 @@ def coefficient_map(values: Any, ax: Axes | None = None, *, axes: Mapping[str, A
         values, named = values.swapaxes(0, 1), [named[1], named[0], *named[2:]]
     picture = values if values.ndim == 2 else _montage(ax, values, named[2:], is_anatomical)
     is_square = 0.2 < values.shape[0] / values.shape[1] < 5
-    image = ax.imshow(picture, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest", aspect="equal" if is_square else "auto", origin="lower" if is_anatomical else "upper")
+    image = ax.imshow(
+        picture,
+        cmap="RdBu_r",
+        vmin=-limit,
+        vmax=limit,
+        interpolation="nearest",
+        aspect="equal" if is_square else "auto",
+        origin="lower" if is_anatomical else "upper",
+    )
     image.set_cmap(image.get_cmap().with_extremes(bad="0.75"))
     for axis, (name, coordinates), length in zip((ax.yaxis, ax.xaxis), named, picture.shape):
         _label(axis, name, coordinates, length)
@@ -69,7 +96,9 @@ def coefficient_map(values: Any, ax: Axes | None = None, *, axes: Mapping[str, A
 def factor_profiles(model: Any, mode: int | str = 0, ax: Axes | None = None) -> Axes:
     """Draw each component's vector along one `mode`, given by number or name."""
     if model.factors_ is None or model.coef_.ndim > model.ignored_.ndim:
-        raise ValueError("The model has no factors, or has a set for each response. Fit one response with structure='cp'.")
+        raise ValueError(
+            "The model has no factors, or has a set for each response. Fit one response with structure='cp'."
+        )
     named = _named_axes(model.axes_, model.coef_.shape)
     index, ax = [name for name, _ in named].index(mode) if isinstance(mode, str) else mode, _canvas(ax)
     ax.axhline(0, color="0.7", linewidth=0.8)
@@ -81,7 +110,9 @@ def factor_profiles(model: Any, mode: int | str = 0, ax: Axes | None = None) -> 
     return ax
 
 
-def predicted_against_observed(observed: Any, predicted: Any, ax: Axes | None = None, *, verdicts: Any = None) -> Axes:
+def predicted_against_observed(
+    observed: Any, predicted: Any, ax: Axes | None = None, *, verdicts: Any = None
+) -> Axes:
     """Draw predictions against observations, coloured by the `verdicts` of `diagnose`. Use held-out predictions."""
     ax, observed, predicted = _canvas(ax), np.asarray(observed, float), np.asarray(predicted, float)
     low, high = _window(np.append(observed, predicted))
@@ -100,7 +131,14 @@ def outlier_map(diagnosis: Any, ax: Axes | None = None) -> Axes:
     residuals, outlyingness = table["residual"].to_numpy(), table["outlyingness"].to_numpy()
     ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
     ax.axvline(SUSPECT, color="0.7", linewidth=0.8, linestyle="--", zorder=0)
-    _scatter(ax, outlyingness, residuals, table["verdict"], (0, 1.05 * max(outlyingness.max(), SUSPECT + 1)), _window(residuals, 40))
+    _scatter(
+        ax,
+        outlyingness,
+        residuals,
+        table["verdict"],
+        (0, 1.05 * max(outlyingness.max(), SUSPECT + 1)),
+        _window(residuals, 40),
+    )
     ax.set(xlabel="image outlyingness", ylabel="residual")
     return ax
 
@@ -109,7 +147,9 @@ def rank_path(model: Any, ax: Axes | None = None) -> Axes:
     """Draw the evidence for each rank that was tried, and mark the one chosen."""
     path = model.selection_.dropna(subset="evidence")
     if path.empty:
-        raise ValueError("The model tried no ranks. Fit with structure='auto', 'cp' or 'tucker', and no penalty.")
+        raise ValueError(
+            "The model tried no ranks. Fit with structure='auto', 'cp' or 'tucker', and no penalty."
+        )
     is_stacked = "response" in path
     path, chosen = (path[path["response"] == 0], model.rank_[0]) if is_stacked else (path, model.rank_)
     ax, ranks, evidence = _canvas(ax), [str(rank) for rank in path["rank"]], path["evidence"].to_numpy()
@@ -131,7 +171,10 @@ def _canvas(ax: Axes | None) -> Axes:
 
 def _named_axes(axes: Mapping[str, Any] | None, shape: tuple[int, ...]) -> list[tuple[str, Array]]:
     axes = axes or {f"mode {mode}": None for mode in range(len(shape))}
-    return [(name, np.arange(size) if values is None else np.asarray(values)) for (name, values), size in zip(axes.items(), shape, strict=True)]
+    return [
+        (name, np.arange(size) if values is None else np.asarray(values))
+        for (name, values), size in zip(axes.items(), shape, strict=True)
+    ]
 
 
 def _text(value: Any) -> str:
@@ -145,7 +188,9 @@ def _label(axis: Any, name: str, coordinates: Array, length: int = 0) -> None:
     ticks = MaxNLocator(max(6 // len(starts), 2), integer=True).tick_values(0, size - 1)
     ticks = ticks[(ticks >= 0) & (ticks < size * (1 if len(starts) == 1 else 0.8))]
     axis.set_ticks(np.add.outer(starts, ticks).ravel())
-    axis.set_major_formatter(FuncFormatter(lambda at, _: _text(coordinates[min(round(at) % (size + 1), size - 1)])))
+    axis.set_major_formatter(
+        FuncFormatter(lambda at, _: _text(coordinates[min(round(at) % (size + 1), size - 1)]))
+    )
     axis.set_label_text(_text(name))
 
 
@@ -154,7 +199,11 @@ def _montage(ax: Axes, values: Array, named: list[tuple[str, Array]], upward: bo
     height, width, *rest = values.shape
     slices = values.reshape(height, width, prod(rest))
     energy = np.nansum(slices**2, axis=(0, 1))
-    live = np.flatnonzero(energy > 0.01 * energy.max()) if len(energy) > MOST_SLICES and energy.any() else np.arange(len(energy))
+    live = (
+        np.flatnonzero(energy > 0.01 * energy.max())
+        if len(energy) > MOST_SLICES and energy.any()
+        else np.arange(len(energy))
+    )
     chosen = [part[energy[part].argmax()] for part in np.array_split(live, min(MOST_SLICES, len(live)))]
     rows = int(np.clip(round(np.sqrt(len(chosen) / 1.5)), 1, 3))
     columns = -(-len(chosen) // rows)
@@ -163,29 +212,52 @@ def _montage(ax: Axes, values: Array, named: list[tuple[str, Array]], upward: bo
         row, column = divmod(tile, columns)
         top, left = (rows - 1 - row if upward else row) * (height + 1), column * (width + 1)
         picture[top : top + height, left : left + width] = slices[..., index]
-        title = "\n".join(f"{_text(name)} {_text(at[k])}" for (name, at), k in zip(named, np.unravel_index(index, rest)))
-        ax.text(left - 0.3, top + (height - 0.8 if upward else -0.2), title, fontsize=7, va="top", bbox={"color": "white", "alpha": 0.6, "pad": 0})
+        title = "\n".join(
+            f"{_text(name)} {_text(at[k])}" for (name, at), k in zip(named, np.unravel_index(index, rest))
+        )
+        ax.text(
+            left - 0.3,
+            top + (height - 0.8 if upward else -0.2),
+            title,
+            fontsize=7,
+            va="top",
+            bbox={"color": "white", "alpha": 0.6, "pad": 0},
+        )
     return picture
 
 
 def _window(values: Array, reach: float = 8) -> tuple[float, float]:
     """Limits that one wild value cannot stretch."""
     lower, upper = np.quantile(values, [0.15, 0.85])
-    near = values[np.abs(values - (lower + upper) / 2) <= reach * (upper - lower)] if upper > lower else values
+    near = (
+        values[np.abs(values - (lower + upper) / 2) <= reach * (upper - lower)] if upper > lower else values
+    )
     margin = 0.05 * np.ptp(near) or 1.0
     return near.min() - margin, near.max() + margin
 
 
-def _scatter(ax: Axes, x: Array, y: Array, verdicts: Any, x_limits: tuple[float, float], y_limits: tuple[float, float]) -> None:
+def _scatter(
+    ax: Axes, x: Array, y: Array, verdicts: Any, x_limits: tuple[float, float], y_limits: tuple[float, float]
+) -> None:
     """A point beyond the limits is drawn on the edge, as a triangle."""
     verdicts = np.full(len(x), "ok") if verdicts is None else np.asarray(verdicts)
     near_x, near_y = x.clip(*x_limits), y.clip(*y_limits)
     beyond = (near_x != x) | (near_y != y)
-    for verdict in sorted(set(verdicts), key=lambda name: list(COLOURS).index(name) if name in COLOURS else 0):
-        style = {"color": COLOURS.get(verdict, COLOURS["ok"]), "s": 14, "alpha": 0.8, "linewidths": 0, "clip_on": False}
+    for verdict in sorted(
+        set(verdicts), key=lambda name: list(COLOURS).index(name) if name in COLOURS else 0
+    ):
+        style = {
+            "color": COLOURS.get(verdict, COLOURS["ok"]),
+            "s": 14,
+            "alpha": 0.8,
+            "linewidths": 0,
+            "clip_on": False,
+        }
         for marker, marks in (("o", ~beyond), ("^", beyond)):
             marks = marks & (verdicts == verdict)
-            ax.scatter(near_x[marks], near_y[marks], marker=marker, label=verdict if marker == "o" else None, **style)
+            ax.scatter(
+                near_x[marks], near_y[marks], marker=marker, label=verdict if marker == "o" else None, **style
+            )
     ax.set(xlim=x_limits, ylim=y_limits)
     if len(set(verdicts)) > 1:
         ax.legend(fontsize=8, framealpha=0.6)

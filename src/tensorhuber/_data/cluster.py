@@ -54,7 +54,11 @@ def persisted(array: Any, memory_limit: int) -> Any:
     count = min(n, len(seats) * -(-array.nbytes // (len(seats) * min(SHARD_BYTES, memory_limit))))
     edges = [n * index // count for index in range(count + 1)]
     shards = [
-        client.persist(array[start:stop].rechunk(-1).map_blocks(_packed, meta=np.empty((0,) * array.ndim, array.dtype)), workers=[seat], allow_other_workers=True)
+        client.persist(
+            array[start:stop].rechunk(-1).map_blocks(_packed, meta=np.empty((0,) * array.ndim, array.dtype)),
+            workers=[seat],
+            allow_other_workers=True,
+        )
         for (start, stop), seat in zip(itertools.pairwise(edges), itertools.cycle(seats))
     ]
     return da.concatenate(shards)
@@ -107,7 +111,9 @@ class Shards(Blocks):
             return _local(*left, limit, steps).products(transform, other)
 
         pairs = list(itertools.combinations_with_replacement(range(len(shards)), 2))
-        futures = [_client().submit(tile, list(self.steps), shards[i], shards[j], pure=False) for i, j in pairs]
+        futures = [
+            _client().submit(tile, list(self.steps), shards[i], shards[j], pure=False) for i, j in pairs
+        ]
         tiles = dict(zip(pairs, _client().gather(futures)))
         every = range(len(shards))
         return np.block([[tiles[i, j] if i <= j else tiles[j, i].T for j in every] for i in every])

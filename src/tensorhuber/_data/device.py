@@ -14,15 +14,20 @@ def find_device(setting: Any, own: Any) -> Any:
     if setting is None or (isinstance(setting, str) and setting == "cpu"):
         return own if setting is None else None
     if not str(setting).startswith(("cuda", "cpu")):
-        raise ValueError(f"device={setting!r} is not valid: device must be None, 'cpu', 'cuda' or a torch.device.")
+        raise ValueError(
+            f"device={setting!r} is not valid: device must be None, 'cpu', 'cuda' or a torch.device."
+        )
     torch = needed("torch", "gpu", f"device={setting!r}")
     try:
         device = torch.device(setting)
     except RuntimeError as error:
-        raise ValueError(f"device={setting!r} is not valid ({error}). Write it as 'cuda' or 'cuda:0'.") from error
+        raise ValueError(
+            f"device={setting!r} is not valid ({error}). Write it as 'cuda' or 'cuda:0'."
+        ) from error
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(
-            f"device={setting!r}, but PyTorch {torch.__version__} finds {torch.cuda.device_count()} CUDA GPUs. "
+            f"device={setting!r}, "
+            f"but PyTorch {torch.__version__} finds {torch.cuda.device_count()} CUDA GPUs. "
             "Check the driver and that PyTorch is a CUDA build, or leave device out."
         )
     return device
@@ -39,4 +44,6 @@ def room_on(device: Any, memory_limit: int) -> int:
     if device is None or device.type == "cpu":
         return memory_limit // 2
     cuda = needed("torch", "gpu", "A device").cuda
-    return int(0.6 * (cuda.mem_get_info(device)[0] + cuda.memory_reserved(device) - cuda.memory_allocated(device)))
+    return int(
+        0.6 * (cuda.mem_get_info(device)[0] + cuda.memory_reserved(device) - cuda.memory_allocated(device))
+    )

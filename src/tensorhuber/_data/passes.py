@@ -56,7 +56,10 @@ def kernel(store: Store, covariance: Callable[[Array], Array]) -> Array:
             out[:] = block
             out -= offset
 
-        return store.blocks.derive(centre, store.n_cells, store.template, False).products(covariance) * store.gain**2
+        return (
+            store.blocks.derive(centre, store.n_cells, store.template, False).products(covariance)
+            * store.gain**2
+        )
     spread = covariance(offset[None])[0]
     cross = scores(store, spread) / store.gain + float(spread @ offset) / 2
     return (store.blocks.products(covariance) - cross - cross[:, None]) * store.gain**2
@@ -66,7 +69,9 @@ def row_scores(block: Array, coefs: Array, ignored: Array) -> Array:
     """(n, cells) and (q, cells) give (n, q), in float64 and a sample at a time, so that its batch cannot matter."""
     holes = np.flatnonzero(ignored)
     if is_tensor(block) and not holes.size:
-        return np.concatenate([host(double(part) @ like(double(part[:0]), coefs).T) for part in block.split(64)])
+        return np.concatenate(
+            [host(double(part) @ like(double(part[:0]), coefs).T) for part in block.split(64)]
+        )
     block = np.array(host(block), np.float64, order="C", copy=True if holes.size else None)
     if holes.size:
         block[:, holes] = 0

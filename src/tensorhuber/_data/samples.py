@@ -138,7 +138,9 @@ class Samples:
             if sources.is_dask(self._array):
                 part._array = cluster.persisted(self._array[self._chosen(slice(None))], self.memory_limit)
             elif sources.is_encoded(self._array):
-                part._array = stack.enter_context(cache.decoded(self.blocks(), self.shape, self.dtype, self.memory_limit))
+                part._array = stack.enter_context(
+                    cache.decoded(self.blocks(), self.shape, self.dtype, self.memory_limit)
+                )
             else:
                 yield self
                 return

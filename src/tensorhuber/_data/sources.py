@@ -18,8 +18,10 @@ from tensorhuber._formats.stack import FileStack
 def as_source(X: Any) -> Any:
     """Check X without reading it, and return something with `shape` whose rows `read` can take."""
     if isinstance(X, str | PathLike):
-        raise ValueError(f"X is the path {str(X)!r}. Give a list of image files, or use tensorhuber.io.read_study.")
-    if isinstance(X, list | tuple) or getattr(X, "dtype", None) is not None and getattr(X, "ndim", 0) == 1:
+        raise ValueError(
+            f"X is the path {str(X)!r}. Give a list of image files, or use tensorhuber.io.read_study."
+        )
+    if isinstance(X, list | tuple) or (getattr(X, "dtype", None) is not None and getattr(X, "ndim", 0) == 1):
         if len(X) and all(isinstance(sample, str | PathLike) for sample in X):
             return FileStack(list(X))
         if any(np.ma.isMaskedArray(sample) for sample in X):
@@ -44,7 +46,9 @@ def is_dask(source: Any) -> bool:
 
 def is_encoded(source: Any) -> bool:
     """Whether every read decodes a file: a list of images, or an array of h5py or Zarr."""
-    return isinstance(source, FileStack) or (hasattr(source, "chunks") and hasattr(source, "attrs") and not hasattr(source, "dims"))
+    return isinstance(source, FileStack) or (
+        hasattr(source, "chunks") and hasattr(source, "attrs") and not hasattr(source, "dims")
+    )
 
 
 def is_packed(source: Any) -> bool:
@@ -74,7 +78,12 @@ def read(source: Any, rows: slice | Array) -> Array:
 def reader(source: Any, rows: slice) -> Callable[[], Array]:
     """A function that reads `rows`, and can be sent to another process. It holds a path where there is one."""
     if isinstance(source, FileStack):
-        return partial(_read_files, [path.absolute() for path in source.paths[rows]], source.paths[0].absolute(), source.variable)
+        return partial(
+            _read_files,
+            [path.absolute() for path in source.paths[rows]],
+            source.paths[0].absolute(),
+            source.variable,
+        )
     if isinstance(source, np.memmap) and source.flags.c_contiguous and str(source.filename).endswith(".npy"):
         return partial(_read_stacked, Path(str(source.filename)), None, rows)
     if is_encoded(source) and hasattr(source, "file"):

@@ -33,7 +33,8 @@ def refuse_non_finite(samples: Samples, ignored: Array) -> None:
         raise ValueError(f"X contains infinity in {name_rows(infinite)}. Correct or drop those samples.")
     if len(missing):
         raise ValueError(
-            f"X contains NaN in {name_rows(missing)}. This estimator ignores only cells that are NaN in every "
+            f"X contains NaN in {name_rows(missing)}. "
+            "This estimator ignores only cells that are NaN in every "
             "training sample. Use TensorRegressor, which fills holes, or drop those samples."
         )
 

@@ -26,7 +26,9 @@ class Training:
     kept: Array
 
 
-def training_data(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, kind: str = "one") -> Training:
+def training_data(
+    estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, kind: str = "one"
+) -> Training:
     """Check the arguments of `fit`. For each sample, y holds "one" number, "several", or "labels"."""
     samples = X if isinstance(X, Samples) else Samples(X)
     if y is None:
@@ -132,7 +134,9 @@ def group_codes(samples: Samples) -> Array | None:
         return None
     codes = pd.factorize(samples.groups)[0]
     if (codes < 0).any():
-        raise ValueError(f"groups is missing in {name_rows(samples.row_numbers(codes < 0))}. Give every sample a group.")
+        raise ValueError(
+            f"groups is missing in {name_rows(samples.row_numbers(codes < 0))}. Give every sample a group."
+        )
     return codes
 
 

@@ -92,12 +92,20 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         data = checks.training_data(self, X, y, sample_weight, "labels")
         classes, codes = np.unique(data.y, return_inverse=True)
         if len(classes) < 2:
-            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs samples of at least two.")
+            raise ValueError(
+                f"y has only one class, {classes.tolist()[0]!r}. A classifier needs samples of at least two."
+            )
         if len(classes) > MOST_CLASSES:
-            raise ValueError(f"y has {len(classes)} classes, and the limit is {MOST_CLASSES}. For numbers, use TensorRegressor.")
+            raise ValueError(
+                f"y has {len(classes)} classes, and the limit is {MOST_CLASSES}. "
+                "For numbers, use TensorRegressor."
+            )
         self.classes_ = classes
         data = replace(data, weights=data.weights * self._class_factors(data, codes)[codes])
-        Y, task = self._encode(data.y), Classification(Logistic(flips=0.02 * (self.loss == "auto")), judges.labels)
+        Y, task = (
+            self._encode(data.y),
+            Classification(Logistic(flips=0.02 * (self.loss == "auto")), judges.labels),
+        )
         fitted, folds = self._fit(X, data, Y, task, is_stacked=len(classes) > 2)
         if len(classes) > 2 and not self.strength:
             eta = np.column_stack([folds.held_out(response.fitted) for response in fitted.responses])
@@ -125,7 +133,9 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         is_valid = isinstance(self.class_weight, dict | None)
         checks.require("class_weight", self.class_weight, is_valid, "None, 'balanced' or a dict")
         factors = compute_class_weight(self.class_weight, classes=self.classes_, y=data.y)
-        checks.require("class_weight", self.class_weight, bool((factors > 0).all()), "positive for each class")
+        checks.require(
+            "class_weight", self.class_weight, bool((factors > 0).all()), "positive for each class"
+        )
         return factors
 
     def _sharpen(self, gain: float) -> None:
@@ -138,7 +148,9 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
     def _encode(self, y: Any) -> Array:
         marks = np.asarray(host(y)).ravel() == self.classes_[:, None]
         if not marks.any(axis=0).all():
-            raise ValueError(f"y has labels that are not among the model's classes, {self.classes_.tolist()}.")
+            raise ValueError(
+                f"y has labels that are not among the model's classes, {self.classes_.tolist()}."
+            )
         return marks[len(marks) == 2 :].astype(float)
 
     def _strata(self, y: Array) -> Array:
@@ -150,7 +162,13 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
 
     def _columns(self, eta: Array, Y: Array | None) -> dict[str, Array]:
         chances = _chances(eta)
-        residual = np.full(len(eta), np.nan) if Y is None else Y[0] - chances[:, 1] if len(Y) == 1 else 1 - np.vecdot(Y.T, chances)
+        residual = (
+            np.full(len(eta), np.nan)
+            if Y is None
+            else Y[0] - chances[:, 1]
+            if len(Y) == 1
+            else 1 - np.vecdot(Y.T, chances)
+        )
         return {"prediction": self.classes_[chances.argmax(axis=1)], "residual": residual}
 
 
@@ -174,5 +192,8 @@ def _chances(eta: Array) -> Array:
 
 def _softmax_gain(eta: Array, codes: Array, weights: Array) -> float:
     gains = 2 ** np.arange(-2, 1.1, 0.25)
-    fits = [weights / weights.mean() @ np.log(0.002 + softmax(gain * eta, axis=1)[np.arange(len(eta)), codes]) for gain in gains]
+    fits = [
+        weights / weights.mean() @ np.log(0.002 + softmax(gain * eta, axis=1)[np.arange(len(eta)), codes])
+        for gain in gains
+    ]
     return float(gains[np.argmax(fits)])

@@ -32,14 +32,27 @@ class Information:
 
     @classmethod
     def of(cls, problem: Problem, solution: Solution, linear: Covariates, unit: float) -> "Information":
-        store, criterion, misfit, form = problem.store.finest, problem.criterion, solution.misfit, solution.form
+        store, criterion, misfit, form = (
+            problem.store.finest,
+            problem.criterion,
+            solution.misfit,
+            solution.form,
+        )
         gram = host(Jacobian(store, form, problem.basis).gram(criterion.weights))
         # X was centred, so the constant gives back the score of the mean image.
         level = form.contraction(store.centre)(store.centre[None] / store.unit)
         constant = linear.to_user[:, :1] if linear.has_constant else np.zeros((len(linear.to_user), 1))
         inside = criterion.weights @ (np.abs(misfit.psi) < criterion.c) / criterion.total
         energy = criterion.weights @ (misfit.psi * misfit.scale) ** 2
-        return cls(form.factors, gram, unit * np.hstack([-constant * level, linear.to_user]), unit / store.unit, criterion.total, inside, energy)
+        return cls(
+            form.factors,
+            gram,
+            unit * np.hstack([-constant * level, linear.to_user]),
+            unit / store.unit,
+            criterion.total,
+            inside,
+            energy,
+        )
 
     def linear_std(self) -> Array:
         """For the intercept, and then the covariates."""
@@ -51,8 +64,16 @@ class Information:
         covariance, modes, variance = self._root @ self._root.T, range(len(form.shape)), np.zeros(form.shape)
         r, s = len(modes), len(modes) + 1
         for d, e in itertools.combinations_with_replacement(modes, 2):
-            block = covariance[form.columns[d], form.columns[e]].reshape(form.rank, form.shape[d], form.rank, form.shape[e])
-            others = [item for skip, index in ((d, r), (e, s)) for m in modes if m != skip for item in (self.factors[m], [index, m])]
+            block = covariance[form.columns[d], form.columns[e]].reshape(
+                form.rank, form.shape[d], form.rank, form.shape[e]
+            )
+            others = [
+                item
+                for skip, index in ((d, r), (e, s))
+                for m in modes
+                if m != skip
+                for item in (self.factors[m], [index, m])
+            ]
             variance += (1 + (d != e)) * np.einsum(block, [r, d, s, e], *others, list(modes), optimize=True)
         return np.sqrt(np.maximum(variance, 0)) * self.gain
 

@@ -192,11 +192,17 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         check_is_fitted(self, "coef_")
         names = self.covariate_names_ or [f"z{index}" for index in range(len(self.covariate_coef_))]
         values, errors = np.append(self.intercept_, self.covariate_coef_), self._information.linear_std()
-        columns = {"estimate": values, "std. error": errors, "2.5%": values - 1.96 * errors, "97.5%": values + 1.96 * errors}
+        columns = {
+            "estimate": values,
+            "std. error": errors,
+            "2.5%": values - 1.96 * errors,
+            "97.5%": values + 1.96 * errors,
+        }
         table = pd.DataFrame(columns, ["intercept", *names])[int(not self.fit_intercept) :]
         clear = np.abs(self.coef_) > 1.96 * self.coef_std_
         return _Printed(
-            f"{'KTR-Hub' if self.loss == 'huber' else 'KTR-LS'} at rank {self.rank}, N = {self._information.total:g}: "
+            f"{'KTR-Hub' if self.loss == 'huber' else 'KTR-LS'} at rank {self.rank}, "
+            f"N = {self._information.total:g}: "
             f"scale {self.scale_:.4g}, criterion {self.criterion_:.6g}\n\n"
             + (f"{table.to_string(float_format='{:.4g}'.format)}\n\n" if len(table) else "")
             + f"{clear.sum()} of {clear.size} cells have a 95% interval without zero. By chance about 5% would."

@@ -36,7 +36,9 @@ def _converted(factors: Any, core: Any, form: str | None) -> Any:
         core = np.zeros((rank,) * len(factors))
         core[(np.arange(rank),) * len(factors)] = 1
     if core is not None and form != "cp":
-        return tensorly.tucker_tensor.TuckerTensor((tensorly.tensor(core), [tensorly.tensor(f) for f in factors]))
+        return tensorly.tucker_tensor.TuckerTensor(
+            (tensorly.tensor(core), [tensorly.tensor(f) for f in factors])
+        )
     weights = np.ones(rank) if core is None else core.ravel()
     if core is not None:  # Each cell of the core weighs one outer product.
         factors = [factor[:, index.ravel()] for factor, index in zip(factors, np.indices(core.shape))]

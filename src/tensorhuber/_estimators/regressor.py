@@ -143,9 +143,14 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         self._review(fitted, Y, data.kept)
 
         # The errors of undamaged samples calibrate intervals, and damage widens them from there.
-        rows, eta = folds.rows, np.column_stack([folds.held_out(response.fitted) for response in fitted.responses])
+        rows, eta = (
+            folds.rows,
+            np.column_stack([folds.held_out(response.fitted) for response in fitted.responses]),
+        )
         errors = np.abs(Y.T[rows] - self._centres(eta)) / self._spreads(eta)
-        is_sound = ~fitted.suspicion.suspect[rows] & (fitted.doubts[rows] <= 0.25 * np.square(self.scale_)).all(axis=1)
+        is_sound = ~fitted.suspicion.suspect[rows] & (
+            fitted.doubts[rows] <= 0.25 * np.square(self.scale_)
+        ).all(axis=1)
         errors = np.sort(errors[is_sound] if is_sound.sum() >= min(30, len(rows) / 2) else errors, axis=0)
         self._errors = errors[np.linspace(0, len(errors) - 1, min(len(errors), MOST_ERRORS)).astype(int)]
         return self
@@ -171,10 +176,14 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         # Beyond the largest error seen, normal tails are assumed.
         reach = self._errors[place - 1] * max(deviations / ndtri((1 + place / (n + 1)) / 2), 1)
         spreads = np.array([critic.spread for critic in self._critics])
-        doubt = deviations * np.sqrt(reading.found.doubts + ((suspicion.suspect * suspicion.loudness)[:, None] * spreads) ** 2)
+        doubt = deviations * np.sqrt(
+            reading.found.doubts + ((suspicion.suspect * suspicion.loudness)[:, None] * spreads) ** 2
+        )
         centre = self._centres(eta)
         half = np.hypot(reach * self._spreads(eta), doubt * (centre if self._is_counts else 1))
-        ends = np.stack([np.maximum(centre - half, 0 if self._is_counts else -np.inf), centre + half], axis=-1)
+        ends = np.stack(
+            [np.maximum(centre - half, 0 if self._is_counts else -np.inf), centre + half], axis=-1
+        )
         return self._shaped(ends)
 
     def __sklearn_tags__(self) -> Tags:
@@ -185,7 +194,12 @@ class TensorRegressor(RegressorMixin, SelfTuning):
 
     def _task(self) -> Task:
         checks.require_choice("loss", self.loss, (*LOSSES, "poisson", "quantile"))
-        checks.require("quantile", self.quantile, isinstance(self.quantile, Real) and 0 < self.quantile < 1, "between 0 and 1")
+        checks.require(
+            "quantile",
+            self.quantile,
+            isinstance(self.quantile, Real) and 0 < self.quantile < 1,
+            "between 0 and 1",
+        )
         if self.loss == "quantile":
             return QuantileRegression(Quantile(level=self.quantile), judges.pinball(self.quantile))
         checks.require("quantile", self.quantile, self.quantile == 0.5, "left out unless loss='quantile'")
@@ -209,7 +223,10 @@ class TensorRegressor(RegressorMixin, SelfTuning):
     def _encode(self, y: Any) -> Array:
         y = checks.require_finite(as_numbers(y, "y"), "y")
         if y.size != len(y) * len(self._critics):
-            raise ValueError(f"y has shape {y.shape}, but the model has {len(self._critics)} response(s). Give y as at fit.")
+            raise ValueError(
+                f"y has shape {y.shape}, but the model has {len(self._critics)} response(s). "
+                "Give y as at fit."
+            )
         return y.reshape(len(y), -1).T
 
     def _stand_in(self, eta: Array, y: Array, is_alone: bool) -> tuple[Any, Array]:
@@ -217,7 +234,10 @@ class TensorRegressor(RegressorMixin, SelfTuning):
 
     def _columns(self, eta: Array, Y: Array | None) -> dict[str, Array]:
         predictions = self._mean(eta).T
-        parts = {"prediction": predictions, "residual": np.full_like(predictions, np.nan) if Y is None else Y - predictions}
+        parts = {
+            "prediction": predictions,
+            "residual": np.full_like(predictions, np.nan) if Y is None else Y - predictions,
+        }
         suffixes = [f"_{index}" for index in range(len(predictions))] if len(predictions) > 1 else [""]
         return {name + suffix: row for name, rows in parts.items() for suffix, row in zip(suffixes, rows)}
 
@@ -232,6 +252,9 @@ class _Predicted(RegressorMixin, BaseEstimator):
 
 def _require_counts(Y: Array, numbers: Array) -> None:
     if (negative := (Y < 0).any(axis=0)).any():
-        raise ValueError(f"y is negative in {name_rows(numbers[negative])}, but loss='poisson' is for counts. Use another loss.")
+        raise ValueError(
+            f"y is negative in {name_rows(numbers[negative])}, but loss='poisson' is for counts. "
+            "Use another loss."
+        )
     if not Y.any(axis=1).all():
         raise ValueError("Every count in y is zero, so loss='poisson' has nothing to fit.")

@@ -10,7 +10,6 @@ from sklearn.utils import Tags
 
 from tensorhuber._arrays import Array
 from tensorhuber._data.device import find_device
-from tensorhuber._data.samples import Samples
 from tensorhuber._estimators import checks, settings
 from tensorhuber._estimators.low_rank import LowRankMixin
 from tensorhuber._estimators.progress import showing_progress
@@ -122,7 +121,9 @@ class SelfTuning(LowRankMixin, BaseEstimator):
             halves += deal(len(y), 2, checks.group_codes(samples), self._strata(y), rng)
         with samples.opened() as samples:
             for rows in halves[:n_resamples]:
-                model = clone(self).set_params(cv=self.cv if hasattr(self.cv, "split") and not hasattr(self.cv, "test_fold") else None)
+                model = clone(self).set_params(
+                    cv=self.cv if hasattr(self.cv, "split") and not hasattr(self.cv, "test_fold") else None
+                )
                 coefs = model.fit(samples[rows], y[rows]).coef_.reshape(len(self._critics), -1)
                 large = np.sqrt((coefs**4).sum(axis=1) / np.maximum((coefs**2).sum(axis=1), 1e-300))
                 votes += np.sign(coefs) * (np.abs(coefs) > 0.2 * large[:, None])
@@ -148,17 +149,35 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         """The table's predictions and residuals."""
         raise NotImplementedError
 
-    def _fit(self, X: Any, data: checks.Training, Y: Array, task: Task, is_stacked: bool) -> tuple[fitting.Fitted, Folds]:
+    def _fit(
+        self, X: Any, data: checks.Training, Y: Array, task: Task, is_stacked: bool
+    ) -> tuple[fitting.Fitted, Folds]:
         shape = data.samples.shape[1:]
         plan, ordered = settings.plan_of(self, shape), settings.ordered_modes(self.unordered, data.samples)
-        outside, device = settings.outside_mask(self.mask, shape), find_device(self.device, data.samples.tensor_device)
+        outside, device = (
+            settings.outside_mask(self.mask, shape),
+            find_device(self.device, data.samples.tensor_device),
+        )
         labels = self._strata(data.y)
         folds = settings.folds_of(self.cv, data, labels, self.random_state)
-        scorer = settings.scorer_of(self, lambda index, eta: self._stand_in(eta, Y[index], len(Y) == 1), data.samples)
+        scorer = settings.scorer_of(
+            self, lambda index, eta: self._stand_in(eta, Y[index], len(Y) == 1), data.samples
+        )
         with own_threads(), showing_progress(self.verbose), data.samples.opened() as samples:
             request = fitting.Request(
-                samples, data.Z, Y, data.weights / data.weights.mean(), folds, task, plan, ordered, outside,
-                bool(self.screen), bool(self.fit_intercept), device, scorer,
+                samples,
+                data.Z,
+                Y,
+                data.weights / data.weights.mean(),
+                folds,
+                task,
+                plan,
+                ordered,
+                outside,
+                bool(self.screen),
+                bool(self.fit_intercept),
+                device,
+                scorer,
                 multinomial=labels is not None and is_stacked and bool(plan.strength),
             )
             fitted = fitting.fit(request)
@@ -185,9 +204,16 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         self.strength_ = gather([response.outcome.strength for response in responses], False)
         forms = [_presentable(response.form, request.plan) for response in responses]
         self.rank_ = gather([form and form.rank for form in forms], False)
-        self.factors_ = gather([form and [factor.T.copy() for factor in form.factors] for form in forms], False)
+        self.factors_ = gather(
+            [form and [factor.T.copy() for factor in form.factors] for form in forms], False
+        )
         self.core_ = gather([getattr(form, "core", None) for form in forms], False)
-        tables = [pd.DataFrame(response.outcome.table, columns=COLUMNS, dtype=object).astype({"score": float, "evidence": float, "weight": float}) for response in responses]
+        tables = [
+            pd.DataFrame(response.outcome.table, columns=COLUMNS, dtype=object).astype(
+                {"score": float, "evidence": float, "weight": float}
+            )
+            for response in responses
+        ]
         for index, (table, response) in enumerate(zip(tables, responses)):
             table["score"] *= 1 if request.scorer else response.unit ** (2 if self.loss == "squared" else 1)
             if is_stacked:
@@ -197,7 +223,9 @@ class SelfTuning(LowRankMixin, BaseEstimator):
     def _review(self, fitted: fitting.Fitted, Y: Array, kept: Array) -> None:
         """Set what the fit says of each training sample. Rows of weight zero were never seen."""
         eta = np.column_stack([response.held_out for response in fitted.responses])
-        table, misfit = self._table(Reading(eta, fitted.found, fitted.suspicion), Y, fitted.doubts, fitted.trust)
+        table, misfit = self._table(
+            Reading(eta, fitted.found, fitted.suspicion), Y, fitted.doubts, fitted.trust
+        )
         self.diagnosis_ = table.set_axis(np.flatnonzero(kept)).reindex(range(len(kept)))
         self.diagnosis_ = self.diagnosis_.fillna({"verdict": "left out", "weight": 0})
         self.outliers_, self.damaged_ = np.zeros((len(kept), *misfit.shape[1:]), bool), np.zeros(len(kept))
@@ -208,12 +236,16 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         samples, Z = checks.new_data(self, X)
         count = len(self._critics)
         with own_threads():
-            found = survey(self._screen, samples, samples.tensor_device, self.coef_.reshape(count, -1), doubts, patches)
+            found = survey(
+                self._screen, samples, samples.tensor_device, self.coef_.reshape(count, -1), doubts, patches
+            )
         linear = np.vecdot(np.ascontiguousarray(Z)[:, None], self.covariate_coef_.reshape(count, Z.shape[1]))
         suspicion = Suspicion.of(found, Z, self._usual_covariates, self._screen.detects)
         return Reading(found.scores + linear + self.intercept_, found, suspicion)
 
-    def _table(self, reading: Reading, Y: Array | None, doubts: Array, trust: Array | None) -> tuple[pd.DataFrame, Array]:
+    def _table(
+        self, reading: Reading, Y: Array | None, doubts: Array, trust: Array | None
+    ) -> tuple[pd.DataFrame, Array]:
         found, suspicion, n = reading.found, reading.suspicion, len(reading.eta)
         misfit, weight, vouched = np.zeros(reading.eta.shape, bool), np.ones(n), np.full(n, Y is not None)
         for index, (critic, y, eta) in enumerate(zip(self._critics, () if Y is None else Y, reading.eta.T)):
@@ -223,14 +255,25 @@ class SelfTuning(LowRankMixin, BaseEstimator):
             vouched &= critic.vouches(y, eta, suspicion.loudness)
         verdict = verdicts(found, suspicion.suspect, misfit.any(axis=1))
         weight *= (suspicion.trust(vouched) if trust is None else trust) * (verdict != "rejected")
-        columns = {"weight": weight, "outlyingness": found.outlyingness, "missing": found.missing, "replaced": found.corrupt}
+        columns = {
+            "weight": weight,
+            "outlyingness": found.outlyingness,
+            "missing": found.missing,
+            "replaced": found.corrupt,
+        }
         table = pd.DataFrame({**self._columns(reading.eta, Y), **columns, "verdict": verdict})
-        return table, misfit if self.coef_.ndim > self.ignored_.ndim and not hasattr(self, "classes_") else misfit.any(axis=1)
+        return table, misfit if self.coef_.ndim > self.ignored_.ndim and not hasattr(
+            self, "classes_"
+        ) else misfit.any(axis=1)
 
 
 def _presentable(form: Any, plan: Any) -> Any:
     """Rotating factors would undo a penalty's zeros and signs."""
     if isinstance(form, CP):
         form = form.joined(CP.zeros(form.shape, (plan.rank or form.rank) - form.rank))
-        return form.take(np.argsort(-form.norms(), kind="stable")).balanced() if plan.penalty else form.canonical()
+        return (
+            form.take(np.argsort(-form.norms(), kind="stable")).balanced()
+            if plan.penalty
+            else form.canonical()
+        )
     return form if form is None or plan.penalty else form.canonical()

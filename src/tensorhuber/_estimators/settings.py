@@ -26,11 +26,18 @@ def plan_of(model: Any, shape: tuple[int, ...]) -> Plan:
     checks.require_positive("strength", model.strength, optional=True)
     for name in ("positive", "screen", "fit_intercept"):
         checks.require_choice(name, getattr(model, name), (True, False))
-    confining = [name for name in ("rank", "penalty") if getattr(model, name) is not None] + ["positive"] * bool(model.positive)
+    confining = [name for name in ("rank", "penalty") if getattr(model, name) is not None] + [
+        "positive"
+    ] * bool(model.positive)
     if confining and model.structure in ("smooth", "sharp"):
-        raise ValueError(f"{confining[0]} applies to low-rank structures, not to {model.structure!r}. Leave it out, or use structure='cp'.")
+        raise ValueError(
+            f"{confining[0]} applies to low-rank structures, not to {model.structure!r}. "
+            "Leave it out, or use structure='cp'."
+        )
     if model.strength and not model.penalty:
-        raise ValueError(f"strength is that of a penalty. Give penalty too: one of {', '.join(map(repr, PENALTIES))}.")
+        raise ValueError(
+            f"strength is that of a penalty. Give penalty too: one of {', '.join(map(repr, PENALTIES))}."
+        )
     structure, is_tuple = model.structure, isinstance(model.rank, tuple | list | np.ndarray)
     if structure == "auto" and confining:
         structure = "tucker" if is_tuple else "cp"
@@ -39,11 +46,27 @@ def plan_of(model: Any, shape: tuple[int, ...]) -> Plan:
         checks.require("rank", model.rank, (value or 1) <= MOST_RANK, f"at most {MOST_RANK}")
     rank = tuple(map(int, model.rank)) if is_tuple else model.rank and int(model.rank)
     if is_tuple:
-        checks.require("rank", model.rank, structure == "tucker", "one integer for structure='cp'. A tuple is for 'tucker'")
-        checks.require("rank", model.rank, len(rank) == len(shape), f"one integer for each of the {len(shape)} modes")
+        checks.require(
+            "rank",
+            model.rank,
+            structure == "tucker",
+            "one integer for structure='cp'. A tuple is for 'tucker'",
+        )
+        checks.require(
+            "rank", model.rank, len(rank) == len(shape), f"one integer for each of the {len(shape)} modes"
+        )
         fits = all(size >= value and value**2 <= prod(rank) for size, value in zip(shape, rank))
-        checks.require("rank", model.rank, fits, f"within the shape {shape}, with no entry above the product of the others")
-    penalty = Penalty(*PENALTIES[model.penalty or "ridge"], bool(model.positive)) if model.penalty or model.positive else None
+        checks.require(
+            "rank",
+            model.rank,
+            fits,
+            f"within the shape {shape}, with no entry above the product of the others",
+        )
+    penalty = (
+        Penalty(*PENALTIES[model.penalty or "ridge"], bool(model.positive))
+        if model.penalty or model.positive
+        else None
+    )
     return Plan(structure, rank, penalty, model.strength, chooses_loss=model.loss == "auto")
 
 
@@ -52,7 +75,9 @@ def ordered_modes(unordered: Any, samples: Samples) -> tuple[bool, ...]:
     ordered = [True] * order
     for mode in [] if unordered is None else [unordered] if np.isscalar(unordered) else unordered:
         index = names.index(mode) if mode in names else mode
-        is_valid = isinstance(index, Integral) and not isinstance(index, bool) and -order <= int(index) < order
+        is_valid = (
+            isinstance(index, Integral) and not isinstance(index, bool) and -order <= int(index) < order
+        )
         wanted = f"modes of one sample, numbered 0 to {order - 1}" + f" or named {names}" * bool(names)
         checks.require("unordered", unordered, is_valid, wanted)
         ordered[index] = False
@@ -64,7 +89,10 @@ def outside_mask(mask: Any, shape: tuple[int, ...]) -> Array:
         return np.zeros(prod(shape), bool)
     mask = np.asarray(host(mask))
     if mask.shape != shape or mask.dtype.kind not in "biuf":
-        raise ValueError(f"mask has shape {mask.shape} and type {mask.dtype}. Give True or False for each cell of one sample, {shape}.")
+        raise ValueError(
+            f"mask has shape {mask.shape} and type {mask.dtype}. "
+            f"Give True or False for each cell of one sample, {shape}."
+        )
     if not (inside := np.nan_to_num(mask) != 0).any():
         raise ValueError("mask is False in every cell. Mark the cells to use with True.")
     return ~inside.ravel()
@@ -74,7 +102,10 @@ def folds_of(cv: Any, data: checks.Training, labels: Array | None, random_state:
     """`labels` are class codes, which the folds should share evenly."""
     n, groups, rng = len(data.y), checks.group_codes(data.samples), checks.generator(random_state)
     if n < FEWEST_SAMPLES:
-        raise ValueError(f"There are {n} sample(s) (n_samples={n}), and tuning needs at least {FEWEST_SAMPLES}. It is reliable from about 20.")
+        raise ValueError(
+            f"There are {n} sample(s) (n_samples={n}), and tuning needs at least {FEWEST_SAMPLES}. "
+            "It is reliable from about 20."
+        )
     if groups is not None and not groups.any() and (cv is None or isinstance(cv, Integral)):
         raise ValueError("All samples are in one group, so none can be held out. Give finer groups, or none.")
     if cv is None:
@@ -84,12 +115,24 @@ def folds_of(cv: Any, data: checks.Training, labels: Array | None, random_state:
         splits = [(np.delete(np.arange(n), test), test) for test in deal(n, int(cv), groups, labels, rng)]
     elif hasattr(cv, "split") and not isinstance(cv, str | PredefinedSplit):
         wants_groups = groups is not None and "groups" in _requests(cv)
-        splits = list(cv.split(np.zeros((n, 1)), data.y, data.samples.groups if wants_groups or groups is None else None))
+        splits = list(
+            cv.split(
+                np.zeros((n, 1)), data.y, data.samples.groups if wants_groups or groups is None else None
+            )
+        )
     else:
-        checks.require("cv", cv, not isinstance(cv, str) and (np.iterable(cv) or hasattr(cv, "split")), "a number of folds, a splitter, or (train, test) pairs")
+        checks.require(
+            "cv",
+            cv,
+            not isinstance(cv, str) and (np.iterable(cv) or hasattr(cv, "split")),
+            "a number of folds, a splitter, or (train, test) pairs",
+        )
         # These count the rows as they were given, before those of weight zero were dropped.
         places = np.where(data.kept, np.cumsum(data.kept) - 1, -1)
-        splits = [tuple(places[part][places[part] >= 0] for part in pair) for pair in (cv.split() if hasattr(cv, "split") else cv)]
+        splits = [
+            tuple(places[part][places[part] >= 0] for part in pair)
+            for pair in (cv.split() if hasattr(cv, "split") else cv)
+        ]
     splits = [(train, test) for train, test in splits if len(train) and len(test)]
     if not splits or any(np.intersect1d(*pair).size for pair in splits):
         raise ValueError("cv must give at least one split, and none whose training and test rows overlap.")
@@ -106,7 +149,12 @@ def scorer_of(model: Any, stand_in: Callable[[int, Array], tuple[Any, Array]], s
     """`stand_in` gives an estimator that returns these predictions, and the response that it is scored on."""
     if model.scoring is None:
         return None
-    checks.require("scoring", model.scoring, isinstance(model.scoring, str) or callable(model.scoring), "a scorer or its name")
+    checks.require(
+        "scoring",
+        model.scoring,
+        isinstance(model.scoring, str) or callable(model.scoring),
+        "a scorer or its name",
+    )
     scorer = check_scoring(model, model.scoring)
 
     def score(index: int, rows: Array, eta: Array) -> float:

@@ -50,7 +50,9 @@ def reading(path: Path) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, ValueError) and str(error).startswith(str(path)):
             raise
-        raise ValueError(f"{path} could not be read ({error}). Check that it is whole and of the type that its name says.") from error
+        raise ValueError(
+            f"{path} could not be read ({error}). Check that it is whole and of the type that its name says."
+        ) from error
 
 
 def variables(path: Path) -> dict[str, Any]:
@@ -62,13 +64,23 @@ def variables(path: Path) -> dict[str, Any]:
 
 
 def find_variable(path: Path, found: dict[str, Any], name: str) -> str:
-    matches = [known for known in found if known.casefold() == name.strip("/").replace("/", "." if suffix_of(path) == ".mat" else "/").casefold()]
+    matches = [
+        known
+        for known in found
+        if known.casefold()
+        == name.strip("/").replace("/", "." if suffix_of(path) == ".mat" else "/").casefold()
+    ]
     if name not in found and len(matches) != 1:
         raise ValueError(f"{path} has no array {name!r}. It has: {_listed(found)}.")
     return name if name in found else matches[0]
 
 
-def open_image(path: Path, variable: str | None = None, fits: Callable[[tuple[int, ...]], bool] = bool, found: dict[str, Any] | None = None) -> Image:
+def open_image(
+    path: Path,
+    variable: str | None = None,
+    fits: Callable[[tuple[int, ...]], bool] = bool,
+    found: dict[str, Any] | None = None,
+) -> Image:
     """Without `variable`, a container's image is X, or else its only array of the most modes whose shape `fits`."""
     suffix = suffix_of(path)
     with reading(path):
@@ -83,15 +95,22 @@ def open_image(path: Path, variable: str | None = None, fits: Callable[[tuple[in
                 is_envi = b"ENVI" in stream.read(16)
             image = _module(".hdr").read_envi(path) if is_envi else _module(".nii").read(path)
         else:
-            raise ValueError(f"{path} is of no known image format, and has no ENVI header. Known: {', '.join(MODULES)}.")
+            raise ValueError(
+                f"{path} is of no known image format, and has no ENVI header. Known: {', '.join(MODULES)}."
+            )
     if image.values.dtype.kind not in "biuf" or not prod(image.values.shape):
-        raise ValueError(f"{path} holds {image.values.dtype} of shape {image.values.shape}. Images must be real numbers.")
+        raise ValueError(
+            f"{path} holds {image.values.dtype} of shape {image.values.shape}. Images must be real numbers."
+        )
     return image
 
 
 def has_coding(values: Any) -> bool:
     """Whether an array of HDF5 or Zarr marks holes or packs its values, as the CF conventions do."""
-    return any(name in getattr(values, "attrs", ()) for name in ("_FillValue", "missing_value", "scale_factor", "add_offset"))
+    return any(
+        name in getattr(values, "attrs", ())
+        for name in ("_FillValue", "missing_value", "scale_factor", "add_offset")
+    )
 
 
 def loaded(path: Path, values: Any) -> Array:
@@ -103,8 +122,14 @@ def loaded(path: Path, values: Any) -> Array:
         array = np.asarray(values)
         if has_coding(values) and array.dtype.kind in "iuf":
             attrs = values.attrs
-            fills = [attrs[name] for name in ("_FillValue", "missing_value") if name in attrs and not isinstance(attrs[name], str)]
-            array = with_holes(array, np.isin(array, fills)) * np.float64(attrs.get("scale_factor", 1)) + attrs.get("add_offset", 0)
+            fills = [
+                attrs[name]
+                for name in ("_FillValue", "missing_value")
+                if name in attrs and not isinstance(attrs[name], str)
+            ]
+            array = with_holes(array, np.isin(array, fills)) * np.float64(
+                attrs.get("scale_factor", 1)
+            ) + attrs.get("add_offset", 0)
         return array
 
 
@@ -121,7 +146,9 @@ def read_image(path: str | PathLike[str], variable: str | None = None) -> Array:
         The array to take from a file that holds several.
     """
     values = loaded(Path(path), open_image(Path(path), variable).values)
-    return np.array(values, values.dtype.newbyteorder("="), copy=True if isinstance(values, np.memmap) else None)
+    return np.array(
+        values, values.dtype.newbyteorder("="), copy=True if isinstance(values, np.memmap) else None
+    )
 
 
 def write_image(stem: Path, values: Array, geometry: Geometry) -> Path:
@@ -136,10 +163,17 @@ def _module(suffix: str) -> Any:
 
 
 def _only_image(path: Path, found: dict[str, Any], fits: Callable[[tuple[int, ...]], bool]) -> str:
-    modes = {name: sum(size > 1 for size in item.shape) for name, item in found.items() if item.dtype.kind in "biuf" and fits(item.shape)}
+    modes = {
+        name: sum(size > 1 for size in item.shape)
+        for name, item in found.items()
+        if item.dtype.kind in "biuf" and fits(item.shape)
+    }
     names = ["X"] if "X" in found else [name for name, count in modes.items() if count == max(modes.values())]
     if len(names) != 1:
-        raise ValueError(f"{path} has {len(names) or 'no'} arrays that could be the images. Name one with --variable. It has: {_listed(found)}.")
+        raise ValueError(
+            f"{path} has {len(names) or 'no'} arrays that could be the images. Name one with --variable. "
+            f"It has: {_listed(found)}."
+        )
     return names[0]
 
 

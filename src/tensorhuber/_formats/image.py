@@ -38,7 +38,9 @@ class Geometry:
         """The name of something that both know, and in which they differ."""
         for name in self.grid.keys() & other.grid.keys():
             mine, theirs = np.asarray(self.grid[name]), np.asarray(other.grid[name])
-            if mine.shape != theirs.shape or not np.allclose(mine, theirs, 1e-4, 1e-3 * (name == "voxel grid")):
+            if mine.shape != theirs.shape or not np.allclose(
+                mine, theirs, 1e-4, 1e-3 * (name == "voxel grid")
+            ):
                 return name
         return None
 
@@ -55,11 +57,15 @@ def check_size(path: Path, shape: tuple[int, ...], itemsize: int, most_bytes: fl
     """Refuse, before reading, what the file cannot hold (`most_bytes`) or memory cannot take."""
     size, described = prod(map(int, shape)) * itemsize, " × ".join(map(str, shape))
     if size > most_bytes or min(shape, default=0) < 0:
-        raise ValueError(f"{path} claims {described} cells, more than a file of its size holds. It is damaged or cut off.")
+        raise ValueError(
+            f"{path} claims {described} cells, more than a file of its size holds. It is damaged or cut off."
+        )
     if size > memory_bytes(None):
         raise ValueError(
-            f"{path} claims {described} cells ({size / 1e9:.3g} GB), and the limit for a file that is read whole is "
-            f"half of memory ({memory_bytes(None) / 1e9:.3g} GB). Save one file a sample, or NPY, HDF5 or Zarr."
+            f"{path} claims {described} cells ({size / 1e9:.3g} GB), "
+            "and the limit for a file that is read whole is "
+            f"half of memory ({memory_bytes(None) / 1e9:.3g} GB). "
+            "Save one file a sample, or NPY, HDF5 or Zarr."
         )
 
 

@@ -29,13 +29,17 @@ def variables(path: Path) -> dict[str, Any]:
         return {
             name.replace("/", "."): _Reversed(path, item)
             for name, item in hdf5.variables(path).items()
-            if not name.startswith("#") and item.attrs.get("MATLAB_class") != b"char" and "MATLAB_empty" not in item.attrs
+            if not name.startswith("#")
+            and item.attrs.get("MATLAB_class") != b"char"
+            and "MATLAB_empty" not in item.attrs
         }
     for _, shape, kind in whosmat(path, appendmat=False):
         if kind != "sparse":
             check_size(path, shape, 1, DEFLATE_RATIO * path.stat().st_size)
     contents = loadmat(path, appendmat=False)
-    return dict(leaf for name, value in contents.items() if not name.startswith("__") for leaf in _leaves(name, value))
+    return dict(
+        leaf for name, value in contents.items() if not name.startswith("__") for leaf in _leaves(name, value)
+    )
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Array]]:

@@ -24,15 +24,29 @@ def read(path: Path) -> Image:
         world = int(np.abs(affine[:3, min(mode, 2)]).argmax())
         # An oblique grid has no one coordinate for a slice.
         if mode < 3 and np.count_nonzero(affine[:3, :3].round(3)) == 3:
-            axes.append((f"{'xyz'[world]} (mm)", (affine[world, 3] + affine[world, mode] * np.arange(size)).tolist()))
+            axes.append(
+                (f"{'xyz'[world]} (mm)", (affine[world, 3] + affine[world, mode] * np.arange(size)).tolist())
+            )
         else:
             axes.append(("ijktuvwc"[mode], None))
     place = {code: int(header[code]) for code in ("sform_code", "qform_code", "xyzt_units") if code in header}
-    return Image(values, Geometry(".nii.gz" if data.suffix.lower() == ".gz" else ".nii", axes, {"voxel grid": affine.tolist()}, place))
+    return Image(
+        values,
+        Geometry(
+            ".nii.gz" if data.suffix.lower() == ".gz" else ".nii",
+            axes,
+            {"voxel grid": affine.tolist()},
+            place,
+        ),
+    )
 
 
 def write(path: Path, values: Array, geometry: Geometry) -> None:
-    nibabel, affine, place = needed("nibabel", "io", "Writing NIfTI"), np.array(geometry.grid["voxel grid"]), geometry.place
+    nibabel, affine, place = (
+        needed("nibabel", "io", "Writing NIfTI"),
+        np.array(geometry.grid["voxel grid"]),
+        geometry.place,
+    )
     # A new header, since the input's could round the map to integers.
     volume = (nibabel.Nifti1Image if max(values.shape) < 2**15 else nibabel.Nifti2Image)(values, affine)
     volume.set_sform(affine, place.get("sform_code") or "aligned")

@@ -17,7 +17,9 @@ class _Member:
     def __init__(self, path: Path, archive: ZipFile, name: str) -> None:
         self._path, self._name, self._size = path, name, archive.getinfo(name).file_size
         with archive.open(name) as stream:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+            read_header = (
+                npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+            )
             self.shape, _, self.dtype = read_header(stream)
 
     def __array__(self, *_: Any, **__: Any) -> Array:
@@ -32,7 +34,9 @@ def read(path: Path) -> Image:
 
 def variables(path: Path) -> dict[str, Any]:
     with ZipFile(path) as archive:
-        return {name[:-4]: _Member(path, archive, name) for name in archive.namelist() if name.endswith(".npy")}
+        return {
+            name[:-4]: _Member(path, archive, name) for name in archive.namelist() if name.endswith(".npy")
+        }
 
 
 def write(path: Path, values: Array, _: Geometry) -> None:

@@ -40,12 +40,20 @@ class FileStack:
 
 def check_cells(path: Path, shape: tuple[int, ...]) -> None:
     if prod(shape) > MOST_CELLS:
-        raise ValueError(f"{path} claims {prod(shape):,} cells a sample, and the limit is {MOST_CELLS:,}. Crop or downsample it.")
+        raise ValueError(
+            f"{path} claims {prod(shape):,} cells a sample, and the limit is {MOST_CELLS:,}. "
+            "Crop or downsample it."
+        )
 
 
 def check_match(path: Path, image: Image, shape: tuple[int, ...], geometry: Geometry, reference: str) -> None:
     """Refuse an image whose cells do not mean what those of `reference` do."""
     if tuple(image.values.shape) != tuple(shape):
-        raise ValueError(f"{path} has shape {tuple(image.values.shape)}, but {reference} has {tuple(shape)}. Resample all images to one grid.")
+        raise ValueError(
+            f"{path} has shape {tuple(image.values.shape)}, but {reference} has {tuple(shape)}. "
+            "Resample all images to one grid."
+        )
     if name := image.geometry.difference(geometry):
-        raise ValueError(f"{path} differs from {reference} in its {name}. Convert all images to the same {name}.")
+        raise ValueError(
+            f"{path} differs from {reference} in its {name}. Convert all images to the same {name}."
+        )

@@ -30,7 +30,9 @@ def read(path: Path) -> Image:
     kept = [axis for axis in order if values.shape[axis] > 1 or letters[axis] in "YX"]
     values = values.transpose(order).reshape([values.shape[axis] for axis in kept])
     names = [NAMES.get(letters[axis], "page") for axis in kept]
-    return Image(values, Geometry(".tif", [(name + "'" * names[:k].count(name), None) for k, name in enumerate(names)]))
+    return Image(
+        values, Geometry(".tif", [(name + "'" * names[:k].count(name), None) for k, name in enumerate(names)])
+    )
 
 
 def write(path: Path, values: Array, geometry: Geometry) -> None:

@@ -12,4 +12,8 @@ def soft_abs(t: Array, weight: Array | float, softness: float, damping: float) -
     """
     root = np.hypot(softness, weight * t)
     secant = weight**2 / (softness + root)
-    return root - softness * np.log1p(root / softness), secant * t, secant * (damping + (1 - damping) * softness / root)
+    return (
+        root - softness * np.log1p(root / softness),
+        secant * t,
+        secant * (damping + (1 - damping) * softness / root),
+    )

@@ -32,7 +32,9 @@ class Logistic(Loss):
 
     def value(self, y: Array, eta: Array) -> Array:
         margin = (2 * y - 1) * eta
-        return -np.log(self.flips + (1 - 2 * self.flips) * expit(margin)) if self.flips else self.energy(y, eta)
+        return (
+            -np.log(self.flips + (1 - 2 * self.flips) * expit(margin)) if self.flips else self.energy(y, eta)
+        )
 
     def quadratic(self, y: Array, eta: Array) -> tuple[Array, Array]:
         chance = expit(eta.clip(-30, 30))
@@ -72,7 +74,9 @@ class Poisson(Loss):
     def value(self, y: Array, eta: Array) -> Array:
         squares = deviance(y, eta) / self.scale**2
         if np.isfinite(self.guard):
-            squares = np.minimum(squares, self.guard**2) + self.guard**2 * np.log(np.maximum(squares / self.guard**2, 1))
+            squares = np.minimum(squares, self.guard**2) + self.guard**2 * np.log(
+                np.maximum(squares / self.guard**2, 1)
+            )
         return squares / 2 + np.log(self.scale)
 
     def quadratic(self, y: Array, eta: Array) -> tuple[Array, Array]:

@@ -39,7 +39,10 @@ class Quantile(Squared):
         # Far from the solution a step should reach it, so the width covers the distance that is left.
         spread = max(spread, abs(weighted_quantile(residuals, weights, self.level)) / 2)
         fit = replace(self, width=spread * min(weights.sum() ** -0.25 * 1.3, 0.5), scale=spread)
-        slope = max(weights @ _bell(residuals / fit.width) / weights.sum() / fit.width, _bell(ndtri(self.level)) / spread / 2)
+        slope = max(
+            weights @ _bell(residuals / fit.width) / weights.sum() / fit.width,
+            _bell(ndtri(self.level)) / spread / 2,
+        )
         return replace(fit, scale=np.sqrt(self.level * (1 - self.level)) / slope)
 
     def honest(self, y: Array, left_out: Array, variance: Array) -> Array:

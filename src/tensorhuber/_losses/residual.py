@@ -81,7 +81,9 @@ class Student(_Rejecting):
 
     def _standard_value(self, e: Array) -> Array:
         nu = self.nu
-        return (nu + 1) / 2 * np.log1p(e**2 / nu) + gammaln(nu / 2) - gammaln((nu + 1) / 2) + np.log(nu / 2) / 2
+        return (
+            (nu + 1) / 2 * np.log1p(e**2 / nu) + gammaln(nu / 2) - gammaln((nu + 1) / 2) + np.log(nu / 2) / 2
+        )
 
 
 _WIDTHS = np.array([1.0, 2.5, 7, 20, 60])[:, None]
@@ -107,7 +109,9 @@ class Mixture(_Rejecting):
             # Half a sample in each tail keeps it from vanishing for good.
             counts = owners.sum(axis=1) + 0.5
             counts[0] = max(counts[0], counts[1:].sum())
-            growth = np.sqrt((owners[:2] @ e**2 / _WIDTHS[:2, 0] ** 2).sum() / max(owners[:2].sum(), 1e-9 * total))
+            growth = np.sqrt(
+                (owners[:2] @ e**2 / _WIDTHS[:2, 0] ** 2).sum() / max(owners[:2].sum(), 1e-9 * total)
+            )
             fit = replace(fit, scale=max(fit.scale * growth, size / 3), shares=tuple(counts / counts.sum()))
         return fit
 
@@ -128,5 +132,3 @@ def robust_scale(residuals: Array, weights: Array) -> float:
     """A standard deviation that resists a quarter of outliers, and does not vanish when half of y is one value."""
     upper = weighted_quantile(np.abs(residuals), weights, 0.72)
     return max(typical_size(residuals, weights), upper / 3, LEAST_SCALE)
-
-

@@ -28,15 +28,25 @@ class ImageModel:
     @classmethod
     def learned(cls, images: Array, shape: tuple[int, ...]) -> "ImageModel":
         # Axes fitted to few fibres flatter the images that they came from, so others measure the variances.
-        is_scarce = len(images) > 3 and any(images.size < 8 * size**2 for size in shape if size <= LONGEST_LEARNED)
+        is_scarce = len(images) > 3 and any(
+            images.size < 8 * size**2 for size in shape if size <= LONGEST_LEARNED
+        )
         first, second = (images[::2], images[1::2]) if is_scarce else (images, images)
         axes = []
         for mode, size in enumerate(shape):
             fibres = np.moveaxis(first.reshape(-1, *shape), mode + 1, -1).reshape(-1, size)
             learns = size <= LONGEST_LEARNED
-            axes.append(np.linalg.eigh((fibres.T @ fibres).astype(np.float64))[1].T.astype(np.float32, order="C") if learns else None)
+            axes.append(
+                np.linalg.eigh((fibres.T @ fibres).astype(np.float64))[1].T.astype(np.float32, order="C")
+                if learns
+                else None
+            )
         variances = (cls(shape, tuple(axes), np.empty(0))._turn(second) ** 2).mean(axis=0)
-        variances = np.maximum(variances, separable(variances, shape) * min(8 / len(second), 0.5)) if len(second) < 16 else variances
+        variances = (
+            np.maximum(variances, separable(variances, shape) * min(8 / len(second), 0.5))
+            if len(second) < 16
+            else variances
+        )
         return cls(shape, tuple(axes), variances + np.float32(LEAST_VARIANCE * (variances.mean() or 1)))
 
     def pull(self, images: Array, power: float = -1) -> Array:
@@ -54,7 +64,10 @@ class ImageModel:
 
     def doubt(self, holes: Array, coef: Array) -> Array:
         """For each image, the variance of ⟨coef, image⟩ that filling its holes leaves."""
-        size = np.sqrt((holes * coef**2 * self.variances.mean()).sum(axis=1, keepdims=True) / np.maximum(holes.sum(axis=1, keepdims=True), 1))
+        size = np.sqrt(
+            (holes * coef**2 * self.variances.mean()).sum(axis=1, keepdims=True)
+            / np.maximum(holes.sum(axis=1, keepdims=True), 1)
+        )
         target = (holes * coef / np.where(size > 0, size, 1)).astype(np.float32)
         return np.vecdot(target, self._solve(holes, 10 * target)) / 10 * size[:, 0] ** 2
 
@@ -70,7 +83,8 @@ class ImageModel:
             size = np.vecdot(scaled, residual)
             if not (going := size > enough).all():
                 live, marks, residual, enough, direction, before, scaled, size = (
-                    values[going] for values in (live, marks, residual, enough, direction, before, scaled, size)
+                    values[going]
+                    for values in (live, marks, residual, enough, direction, before, scaled, size)
                 )
                 if not len(live):
                     break
@@ -95,5 +109,7 @@ def separable(values: Array, shape: tuple[int, ...]) -> Array:
     tensor, level = values.reshape(shape), values.mean(dtype=np.float64)
     if not level:
         return values
-    means = [np.moveaxis(tensor, mode, 0).reshape(size, -1).mean(axis=1) / level for mode, size in enumerate(shape)]
+    means = [
+        np.moveaxis(tensor, mode, 0).reshape(size, -1).mean(axis=1) / level for mode, size in enumerate(shape)
+    ]
     return (level * reduce(np.multiply.outer, means).ravel()).astype(values.dtype)

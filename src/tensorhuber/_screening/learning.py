@@ -36,8 +36,22 @@ def _learn(tensors: Array, outside: Array, ordered: tuple[bool, ...], detects: b
     unit = separable(scale, shape)
     # A cell whose values shade into a long tail has that tail by nature, while damage stands apart.
     level_scale = (unit / np.maximum.reduce([scale, unit, reach / 3.2]) * ~ignored).astype(np.float32)
-    blank = ImageModel(shape, tuple(np.eye(size, dtype=np.float32) if size < 2 else None for size in shape), level_scale)
-    screen = Screen(blank, ordered, ignored, centre, unit, level_scale, level_scale, LEAST_LIMITS, np.zeros(2), np.ones(2), detects)
+    blank = ImageModel(
+        shape, tuple(np.eye(size, dtype=np.float32) if size < 2 else None for size in shape), level_scale
+    )
+    screen = Screen(
+        blank,
+        ordered,
+        ignored,
+        centre,
+        unit,
+        level_scale,
+        level_scale,
+        LEAST_LIMITS,
+        np.zeros(2),
+        np.ones(2),
+        detects,
+    )
 
     images = screen.standardised(raw, level_scale)
     holes = np.isnan(images)
@@ -52,16 +66,22 @@ def _learn(tensors: Array, outside: Array, ordered: tuple[bool, ...], detects: b
     images[levels > limit] = 0
     smooth = usable & _are_smooth(images, holes, shape, ordered, usable)
     first = _refitted(screen, images, smooth)
-    is_natural = _jumps_recur(first, first.standardised(raw[is_clear & ~holes[:, ~ignored].any(axis=1)], level_scale))
+    is_natural = _jumps_recur(
+        first, first.standardised(raw[is_clear & ~holes[:, ~ignored].any(axis=1)], level_scale)
+    )
     was = usable if is_natural else smooth, np.zeros(len(images), bool)
     for attempt in range(MOST_ROUNDS):
         screen = _refitted(screen, images, usable, is_natural) if attempt or is_natural else first
         parts = spread(screen.inspect, np.array_split(raw, min(len(raw), 2 * -(-raw.size // 2**21))))
-        damage, sizes = (np.concatenate([getattr(part, name) for part in parts]) for name in ("corrupt", "sizes"))
-        screen = replace(screen, usual=np.median(sizes, axis=0), tolerance=_tolerance(sizes, LEAST_TOLERANCES))
+        damage, sizes = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("corrupt", "sizes")
+        )
+        screen = replace(
+            screen, usual=np.median(sizes, axis=0), tolerance=_tolerance(sizes, LEAST_TOLERANCES)
+        )
         usable = (screen.outlyingness(sizes) <= SUSPECT) & ~holes.all(axis=1)
         changes = (usable & ~was[0]).mean() / 5 + (~usable & was[0]).mean() + ((damage > 0) != was[1]).mean()
-        if not usable.any() or changes <= 0.03 and (attempt >= 3 or holes[:, ~ignored].mean() < 0.002):
+        if not usable.any() or (changes <= 0.03 and (attempt >= 3 or holes[:, ~ignored].mean() < 0.002)):
             break
         was, images, start = (usable, damage > 0), screen.standardised(raw, level_scale), 0
         for part in parts:
@@ -78,7 +98,10 @@ def _refitted(screen: Screen, images: Array, usable: Array, is_natural: bool = F
     jump_scale = (0.8 * ~screen.ignored / np.where(pulls > 0, pulls, np.inf)).astype(np.float32)
     screen = replace(screen, model=model, centre=screen.centre + shift * screen.unit, jump_scale=jump_scale)
     look = screen.look(images)
-    limits = [_limit(look.peaks[:, k], values, LEAST_LIMITS[k]) for k, values in enumerate((look.levels, look.jumps))]
+    limits = [
+        _limit(look.peaks[:, k], values, LEAST_LIMITS[k])
+        for k, values in enumerate((look.levels, look.jumps))
+    ]
     limits[1] = max(limits[1], 3 * look.peaks[:, 1].max() * is_natural)
     return replace(screen, limits=np.array(limits))
 
@@ -95,7 +118,9 @@ def _jumps_recur(screen: Screen, images: Array) -> bool:
     return len(marks) > 2 and bool(pairs > 5 * by_chance + 5)
 
 
-def _are_smooth(images: Array, holes: Array, shape: tuple[int, ...], ordered: tuple[bool, ...], usable: Array) -> Array:
+def _are_smooth(
+    images: Array, holes: Array, shape: tuple[int, ...], ordered: tuple[bool, ...], usable: Array
+) -> Array:
     """A model learned from striped images takes stripes for normal, but their neighbouring cells give them away."""
     tensors, smooth = np.where(holes, np.nan, images).reshape(-1, *shape), np.ones(len(images), bool)
     for mode in np.flatnonzero(np.array(ordered) & (np.array(shape) > 1)):
@@ -115,14 +140,20 @@ def _robust_cells(raw: Array) -> tuple[Array, Array, Array]:
     with np.errstate(over="ignore"):
         ordered = np.abs(ordered - centre[:, None], out=ordered)
         ordered.sort()
-        middle, largest = (np.nan_to_num(ordered[cells, place]).astype(np.float64) for place in (counts // 2, counts - 1))
+        middle, largest = (
+            np.nan_to_num(ordered[cells, place]).astype(np.float64) for place in (counts // 2, counts - 1)
+        )
         upper = ordered[:, len(raw) // 2 - 1 :]
         goes_on = upper[:, 1:] <= np.maximum(1.4 * upper[:, :-1], 5 * middle[:, None])
     reach = np.nan_to_num(upper[cells, np.logical_and.accumulate(goes_on, axis=1).sum(axis=1)])
     # A cell that is mostly one value, as in sparse or binary data, is judged by the most that it has shown.
     scale = np.where(middle > 0, 1.4826 * middle, largest)
     typical = float(np.median(scale[scale > 0])) if scale.any() else 1.0
-    return centre.astype(np.float64), np.where(middle > 0, scale, np.clip(scale, typical, 100 * typical)), reach
+    return (
+        centre.astype(np.float64),
+        np.where(middle > 0, scale, np.clip(scale, typical, 100 * typical)),
+        reach,
+    )
 
 
 def _limit(peaks: Array, values: Array, least: float) -> float:

@@ -80,7 +80,9 @@ class Screen:
     def standardised(self, block: Array, template: Array) -> Array:
         """In float32, where `template` is. Holes stay NaN, and infinities become `FARTHEST`."""
         xp = space(template)
-        exact = xp.empty(0, dtype=xp.float32 if block.dtype == space(block).float32 else xp.float64, device=template.device)
+        exact = xp.empty(
+            0, dtype=xp.float32 if block.dtype == space(block).float32 else xp.float64, device=template.device
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             images = like(exact, block) - like(exact, self.centre)
             images /= like(exact, self.unit)
@@ -96,11 +98,17 @@ class Screen:
         jumps *= like(images, self.jump_scale)
         live = np.flatnonzero(~self.ignored)
         few = live[:: len(live) // 499 | 1]
-        gains = np.column_stack([np.sort(host(values[:, few]))[:, len(few) // 2] for values in (levels, jumps)])
+        gains = np.column_stack(
+            [np.sort(host(values[:, few]))[:, len(few) // 2] for values in (levels, jumps)]
+        )
         gains = np.maximum(gains / 0.6745, 1)
         peaks = np.column_stack([host(xp.amax(values, axis=1)) for values in (levels, jumps)]) / gains
-        squares = np.column_stack([host(xp.einsum("ij,ij->i", *pair)) for pair in ((images, images), (images, pull))])
-        return Look(levels, jumps, gains, peaks, np.log(np.maximum(squares / len(live), 1e-8)).astype(np.float64) / 2)
+        squares = np.column_stack(
+            [host(xp.einsum("ij,ij->i", *pair)) for pair in ((images, images), (images, pull))]
+        )
+        return Look(
+            levels, jumps, gains, peaks, np.log(np.maximum(squares / len(live), 1e-8)).astype(np.float64) / 2
+        )
 
     def inspect(self, block: Array, template: Array = None, measures: bool = True) -> Findings:
         """Find and fill a block's damage. Without `measures`, a screen that does not detect only fills."""
@@ -123,7 +131,9 @@ class Screen:
         if len(rows):
             marks, images, peaks[rows], sizes[rows] = self._repair(images, holes)
         missing, corrupt = np.zeros(n), np.zeros(n)
-        missing[rows], corrupt[rows] = (cells.sum(axis=1) / (~self.ignored).sum() for cells in (holes, marks & ~holes))
+        missing[rows], corrupt[rows] = (
+            cells.sum(axis=1) / (~self.ignored).sum() for cells in (holes, marks & ~holes)
+        )
         return Findings(rows, marks, images, missing, corrupt, infinite, peaks, sizes)
 
     def _repair(self, images: Array, holes: Array) -> tuple[Array, Array, Array, Array]:
@@ -151,14 +161,19 @@ class Screen:
                 break
         hopeless = np.flatnonzero((marks & ~holes).sum(axis=1) > max(MOST_CORRUPT * (~self.ignored).sum(), 1))
         if len(hopeless):
-            marks[hopeless], result[hopeless] = holes[hopeless], self.model.filled(known[hopeless], holes[hopeless])
+            marks[hopeless], result[hopeless] = (
+                holes[hopeless],
+                self.model.filled(known[hopeless], holes[hopeless]),
+            )
             sizes[hopeless] = self.look(result[hopeless]).sizes
         return marks, result, peaks, sizes
 
     def _regions(self, levels: Array, seeds: Array) -> Array:
         """The raised regions that hold a seed. Wide ones get a margin, for a cloud has a soft edge."""
         shape = self.model.shape
-        reach = ndimage.generate_binary_structure(len(shape), 1)[tuple(slice(None) if o else slice(1, 2) for o in self.ordered)]
+        reach = ndimage.generate_binary_structure(len(shape), 1)[
+            tuple(slice(None) if o else slice(1, 2) for o in self.ordered)
+        ]
         touch = np.pad(reach, [(0, 0) if is_ordered else (1, 1) for is_ordered in self.ordered])
         labels = ndimage.label((levels > max(2.5, 0.35 * self.limits[0])).reshape(shape), touch)[0].ravel()
         chosen = np.bincount(labels, seeds) > 0

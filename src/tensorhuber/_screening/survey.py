@@ -49,7 +49,10 @@ def survey(
     patches: bool = False,
 ) -> Survey:
     """`coefs` is (q, cells). `doubts` and `patches` are left out unless asked for."""
-    template, weights = template_on(device, np.float32), np.empty((0, screen.centre.size)) if coefs is None else coefs
+    template, weights = (
+        template_on(device, np.float32),
+        np.empty((0, screen.centre.size)) if coefs is None else coefs,
+    )
 
     def visit(block: Array, rows: slice) -> tuple[list[Array], Patches]:
         found = screen.inspect(block, template, measures=coefs is None or doubts)
@@ -70,7 +73,10 @@ def survey(
                     scores[rows_of, column] = _cautious(screen, coef, scores[rows_of, column], fills)
         if patches:
             exact = filled.astype(np.float32 if samples_are_single else np.float64)
-            repairs = {rows.start + row: Patch.of(*parts) for row, *parts in zip(found.rows.tolist(), found.marks, exact)}
+            repairs = {
+                rows.start + row: Patch.of(*parts)
+                for row, *parts in zip(found.rows.tolist(), found.marks, exact)
+            }
             for row in np.flatnonzero(screen.detects & (loudness > DEAFENING)).tolist():
                 repairs[rows.start + row] = Patch.of(~screen.ignored, screen.centre)
         columns = [found.missing, found.corrupt, found.peaks, screen.outlyingness(found.sizes), loudness]
@@ -84,7 +90,9 @@ def survey(
         raise ValueError(f"X contains infinity in {rows}. Mark such cells as NaN, and they will be filled.")
     if (columns[0] == 1).any():
         rows = name_rows(samples.row_numbers(columns[0] == 1))
-        raise ValueError(f"X has no observed cell in {rows}: all that the model uses are NaN. Drop those samples.")
+        raise ValueError(
+            f"X has no observed cell in {rows}: all that the model uses are NaN. Drop those samples."
+        )
     return Survey(*columns, patches={row: patch for part in parts for row, patch in part[1].items()})  # type: ignore[misc]
 
 
@@ -92,14 +100,20 @@ def _cautious(screen: Screen, coef: Array, scores: Array, fills: Array) -> Array
     """Filling an image unlike any in training is a guess. If it makes a score far out, holes get the usual values."""
     usual, weights = coef @ screen.centre, coef * screen.unit
     plain, distance = scores - np.vecdot(fills, weights), np.abs(scores - usual)
-    return np.where((distance**2 > FAR_OUT**2 * screen.model.variance(weights)) & (np.abs(plain - usual) < distance), plain, scores)
+    return np.where(
+        (distance**2 > FAR_OUT**2 * screen.model.variance(weights)) & (np.abs(plain - usual) < distance),
+        plain,
+        scores,
+    )
 
 
 def usual_covariates(Z: Array) -> tuple[Array, Array]:
     """Each covariate's median and robust deviation. One that is mostly constant is judged by its other values."""
     middle = np.median(Z, axis=0)
     distances = np.abs(Z - middle).T
-    return middle, np.array([1.4826 * np.median(column[column > 0]) if column.any() else np.inf for column in distances])
+    return middle, np.array(
+        [1.4826 * np.median(column[column > 0]) if column.any() else np.inf for column in distances]
+    )
 
 
 def covariate_loudness(Z: Array, middle: Array, scale: Array) -> Array:

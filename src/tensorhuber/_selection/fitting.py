@@ -89,20 +89,26 @@ def fit(request: Request) -> Fitted:
     if _repairs_are_doubtful(request, fitted, raw):
         log.info("the replaced cells may carry signal: fitting again with them")
         other, _ = _attempt(request, screen.lenient(fitted.found.peaks))
-        fitted = min((fitted, other), key=partial(_held_out_loss, request, np.maximum(fitted.trust, other.trust)))
+        fitted = min(
+            (fitted, other), key=partial(_held_out_loss, request, np.maximum(fitted.trust, other.trust))
+        )
     trust = _revised_trust(request, fitted)
     if trust is None:
         return fitted
     log.info("fitting again with less trust in damaged samples")
-    return replace(fitted, responses=_Tuning(request, fitted.screen, fitted.found, trust).run(trust), trust=trust)
+    return replace(
+        fitted, responses=_Tuning(request, fitted.screen, fitted.found, trust).run(trust), trust=trust
+    )
 
 
 def misfits(request: Request, fitted: Fitted) -> Array:
     """(N, responses): where a held-out prediction misses."""
-    return np.column_stack([
-        response.critic.misfit(y, response.held_out, fitted.suspicion.suspect, doubts)
-        for response, y, doubts in zip(fitted.responses, request.Y, fitted.doubts.T)
-    ])
+    return np.column_stack(
+        [
+            response.critic.misfit(y, response.held_out, fitted.suspicion.suspect, doubts)
+            for response, y, doubts in zip(fitted.responses, request.Y, fitted.doubts.T)
+        ]
+    )
 
 
 def _attempt(request: Request, screen: Screen) -> tuple[Fitted, Array]:
@@ -127,7 +133,9 @@ def _repairs_are_doubtful(request: Request, fitted: Fitted, raw: Array) -> bool:
     repaired = fitted.found.corrupt > 0
     gain = 0.0
     for response, y, change in zip(fitted.responses, request.Y, raw.T):
-        kept, replaced = (np.log1p(response.critic.surprise(y, response.held_out + shift) ** 2) for shift in (change, 0))
+        kept, replaced = (
+            np.log1p(response.critic.surprise(y, response.held_out + shift) ** 2) for shift in (change, 0)
+        )
         gain += (kept - replaced)[repaired].sum()
     missed = misfits(request, fitted).any(axis=1)[repaired]
     return bool(gain < -2 or (gain < 2 + missed.sum() and missed.sum() >= max(2, 0.4 * len(missed))))
@@ -135,7 +143,9 @@ def _repairs_are_doubtful(request: Request, fitted: Fitted, raw: Array) -> bool:
 
 def _held_out_loss(request: Request, trust: Array, fitted: Fitted) -> float:
     judges = [Judge(request.folds, y, request.weights * trust, request.task.measure) for y in request.Y]
-    return sum(judge(response.fitted).value / response.unit for judge, response in zip(judges, fitted.responses))
+    return sum(
+        judge(response.fitted).value / response.unit for judge, response in zip(judges, fitted.responses)
+    )
 
 
 def _revised_trust(request: Request, fitted: Fitted) -> Array | None:
@@ -146,8 +156,12 @@ def _revised_trust(request: Request, fitted: Fitted) -> Array | None:
     pull = np.zeros(len(trust))
     for response, y in zip(fitted.responses, request.Y):
         critic = response.critic
-        loss = replace(critic, loss=request.task.loss.adapted(y, response.held_out, request.weights * fitted.trust))
-        pull = np.maximum(pull, loss.weight(y, response.held_out) * np.maximum(critic.surprise(y, response.held_out), 1))
+        loss = replace(
+            critic, loss=request.task.loss.adapted(y, response.held_out, request.weights * fitted.trust)
+        )
+        pull = np.maximum(
+            pull, loss.weight(y, response.held_out) * np.maximum(critic.surprise(y, response.held_out), 1)
+        )
     removed = (fitted.trust - trust) * pull * fitted.suspicion.loudness
     return trust if removed.mean() > 0.03 else None
 
@@ -159,9 +173,13 @@ class _Tuning:
         self._request, weights = request, request.weights * trust
         self._linear = Covariates.of(request.Z, weights, request.fit_intercept)
         is_near_zero = bool((np.abs(screen.centre) <= 30 * screen.unit).all())
-        preparation = Preparation(screen.centre, float(screen.unit.max()), screen.ignored, is_near_zero, patches=found.patches)
+        preparation = Preparation(
+            screen.centre, float(screen.unit.max()), screen.ignored, is_near_zero, patches=found.patches
+        )
         dtype = self._precision(screen)
-        self._store = Store(request.samples, weights, dtype, self._linear.has_constant, request.device, preparation)
+        self._store = Store(
+            request.samples, weights, dtype, self._linear.has_constant, request.device, preparation
+        )
         self._scaled = [request.task.scaled(y, weights, self._linear.has_constant) for y in request.Y]
         self._shared: dict[Any, Any] = {"keeps kernels": len(request.Y) > 1}
 
@@ -170,13 +188,19 @@ class _Tuning:
         request, marks = self._request, []
         for index, (y, _, _) in enumerate(self._scaled):
             batch, judge = self._batch(index, trust)
-            held_out = request.folds.by_sample(SmoothSearch(batch.with_loss(request.task.critic.opening)).best.fitted)
-            marks.append(Critic.of(request.task.critic, y, held_out, judge.weights).vouches(y, held_out, loudness))
+            held_out = request.folds.by_sample(
+                SmoothSearch(batch.with_loss(request.task.critic.opening)).best.fitted
+            )
+            marks.append(
+                Critic.of(request.task.critic, y, held_out, judge.weights).vouches(y, held_out, loudness)
+            )
         return np.all(marks, axis=0)
 
     def run(self, trust: Array) -> list[Response]:
         request, every = self._request, range(len(self._scaled))
-        outcomes = spread(lambda index: request.task.tune(*self._batch(index, trust), self._plan(index)), every)
+        outcomes = spread(
+            lambda index: request.task.tune(*self._batch(index, trust), self._plan(index)), every
+        )
         if request.multinomial:
             outcomes = self._coupled(outcomes, self._batch(0, trust)[0])
         return [self._in_user_units(index, outcomes[index], request.weights * trust) for index in every]
@@ -184,7 +208,9 @@ class _Tuning:
     def _precision(self, screen: Screen) -> type:
         cells, variances = len(self._request.samples) * screen.centre.size, screen.model.variances
         is_delicate = variances.max() > 0.1 * variances.sum() or screen.unit.max() > 100 * screen.unit.min()
-        is_double = cells < SINGLE_PRECISION_CELLS or (cells < MOST_DOUBLE_CELLS and (is_delicate or self._request.plan.penalty))
+        is_double = cells < SINGLE_PRECISION_CELLS or (
+            cells < MOST_DOUBLE_CELLS and (is_delicate or self._request.plan.penalty)
+        )
         return np.float64 if is_double else np.float32
 
     def _batch(self, index: int, trust: Array) -> tuple[Batch, Judge]:
@@ -193,7 +219,16 @@ class _Tuning:
         scorer = given and (lambda rows, eta: given(index, rows, eta * unit + level))
         judge = Judge(request.folds, y, weights, request.task.measure, scorer)
         training = request.folds.training
-        return Batch(self._store, self._linear.basis, y * training, weights * training, request.task.loss, request.ordered, judge, self._shared), judge
+        return Batch(
+            self._store,
+            self._linear.basis,
+            y * training,
+            weights * training,
+            request.task.loss,
+            request.ordered,
+            judge,
+            self._shared,
+        ), judge
 
     def _plan(self, index: int) -> Plan:
         """The plan with its penalty in working units, so that a strength means what it does in the user's."""
@@ -207,17 +242,39 @@ class _Tuning:
     def _coupled(self, outcomes: Sequence[Outcome], batch: Batch) -> list[Outcome]:
         plan = self._plan(0)
         assert plan.penalty and plan.strength
-        states = penalised.multinomial(batch, [outcome.state for outcome in outcomes], plan.penalty.times(plan.strength))
-        return [replace(old, coef=new.form.dense(), beta=new.beta, form=new.form) for old, new in zip(outcomes, states)]
+        states = penalised.multinomial(
+            batch, [outcome.state for outcome in outcomes], plan.penalty.times(plan.strength)
+        )
+        return [
+            replace(old, coef=new.form.dense(), beta=new.beta, form=new.form)
+            for old, new in zip(outcomes, states)
+        ]
 
     def _in_user_units(self, index: int, outcome: Outcome, weights: Array) -> Response:
         request, store, (y, level, unit) = self._request, self._store, self._scaled[index]
         gain = unit / store.unit
-        working = np.where(store.power > 0, outcome.coef, 0) if outcome.form is None or request.plan.structure == "auto" else outcome.coef
+        working = (
+            np.where(store.power > 0, outcome.coef, 0)
+            if outcome.form is None or request.plan.structure == "auto"
+            else outcome.coef
+        )
         coef = np.where(store.ignored, 0, working * gain)
-        intercept, covariate_coef = self._linear.in_user_units(outcome.beta * unit, level - coef @ store.centre)
+        intercept, covariate_coef = self._linear.in_user_units(
+            outcome.beta * unit, level - coef @ store.centre
+        )
         effect = pattern(store, scores(store, working), request.Z, weights) * unit
         held_out = request.folds.by_sample(outcome.fitted)
         critic = Critic.of(request.task.critic, y, held_out, weights).in_units(level, unit)
         form = outcome.form and outcome.form.scaled(gain)
-        return Response(outcome, coef, intercept, covariate_coef, effect, form, outcome.fitted * unit + level, held_out * unit + level, critic, unit)
+        return Response(
+            outcome,
+            coef,
+            intercept,
+            covariate_coef,
+            effect,
+            form,
+            outcome.fitted * unit + level,
+            held_out * unit + level,
+            critic,
+            unit,
+        )

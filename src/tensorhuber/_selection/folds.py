@@ -32,10 +32,14 @@ class Folds:
         return cls(training, fits, np.concatenate(tests), groups)
 
     @classmethod
-    def drawn(cls, n_samples: int, groups: Array | None, labels: Array | None, rng: np.random.Generator) -> "Folds":
+    def drawn(
+        cls, n_samples: int, groups: Array | None, labels: Array | None, rng: np.random.Generator
+    ) -> "Folds":
         tests = deal(n_samples, N_FOLDS, groups, labels, rng)
         count = int(np.searchsorted(np.cumsum([len(test) for test in tests]), ENOUGH_HELD_OUT)) + 1
-        return cls.of([(np.delete(np.arange(n_samples), test), test) for test in tests[:count]], n_samples, groups)
+        return cls.of(
+            [(np.delete(np.arange(n_samples), test), test) for test in tests[:count]], n_samples, groups
+        )
 
     def held_out(self, fitted: Array) -> Array:
         return fitted[self.fits, self.rows]
@@ -44,10 +48,14 @@ class Folds:
         """Each row's mean held-out prediction, or its fitted value if no fold holds it out."""
         n = fitted.shape[1]
         counts = np.bincount(self.rows, minlength=n)
-        return np.where(counts, np.bincount(self.rows, self.held_out(fitted), n) / np.maximum(counts, 1), fitted[-1])
+        return np.where(
+            counts, np.bincount(self.rows, self.held_out(fitted), n) / np.maximum(counts, 1), fitted[-1]
+        )
 
 
-def deal(n_samples: int, n_folds: int, groups: Array | None, labels: Array | None, rng: np.random.Generator) -> list[Array]:
+def deal(
+    n_samples: int, n_folds: int, groups: Array | None, labels: Array | None, rng: np.random.Generator
+) -> list[Array]:
     """Shuffle rows into folds of like size that keep `groups` whole and spread each label evenly.
 
     `groups` and `labels` are codes from zero.

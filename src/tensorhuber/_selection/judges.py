@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-import os
+
 import numpy as np
 from scipy.special import expit, stdtrit
 
@@ -15,6 +15,8 @@ from tensorhuber._solvers.batch import Rating
 
 # From the held-out y, predictions, weights and folds to each prediction's loss.
 Measure = Callable[[Array, Array, Array, Array], Array]
+# The AUC is noisier than the Brier score, but a shift between groups does not disturb it.
+RANKING_WEIGHT = 0.4
 
 
 def huber(y: Array, eta: Array, weights: Array, _: Array) -> Array:
@@ -39,13 +41,18 @@ def labels(y: Array, eta: Array, weights: Array, fits: Array) -> Array:
 
     Both are bounded, so a few badly predicted groups cannot outweigh the rest.
     """
-    losses = float(os.environ.get('BR',.5)) * (y - expit(temperature(y, eta, weights) * eta)) ** 2
+    losses = (y - expit(temperature(y, eta, weights) * eta)) ** 2
     for fit in np.unique(fits):
         for label in (0, 1):
-            mine, others = (fits == fit) & (y == label), np.sort((2 * label - 1) * eta[(fits == fit) & (y != label)])
+            mine, others = (
+                (fits == fit) & (y == label),
+                np.sort((2 * label - 1) * eta[(fits == fit) & (y != label)]),
+            )
             if len(others):
                 own = (2 * label - 1) * eta[mine]
-                losses[mine] += float(os.environ.get('AU',1))*(1 - (others.searchsorted(own) + others.searchsorted(own, "right")) / (2 * len(others)))
+                losses[mine] += RANKING_WEIGHT * (
+                    1 - (others.searchsorted(own) + others.searchsorted(own, "right")) / (2 * len(others))
+                )
     return losses
 
 
@@ -59,7 +66,10 @@ def temperature(y: Array, eta: Array, weights: Array, offset: Array | float = 0.
 def _criterion(residuals: Array, weights: Array, c: float) -> Array:
     criterion = HuberCriterion(residuals, weights, c, 0)
     misfit = criterion.at(np.zeros_like(residuals), floor=1e-12)
-    return (misfit.psi * (residuals - misfit.psi * misfit.scale / 2) + criterion.price / criterion.total * misfit.scale) / c
+    return (
+        misfit.psi * (residuals - misfit.psi * misfit.scale / 2)
+        + criterion.price / criterion.total * misfit.scale
+    ) / c
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,9 @@ class Judge:
             tests = [(fit, folds.rows[folds.fits == fit]) for fit in np.unique(folds.fits)]
             found = -np.array([self.scorer(rows, fitted[fit, rows]) for fit, rows in tests])
             if not np.isfinite(found).any():
-                raise ValueError("The scorer gives NaN on every inner fold. Use fewer folds (cv=) or another scoring.")
+                raise ValueError(
+                    "The scorer gives NaN on every inner fold. Use fewer folds (cv=) or another scoring."
+                )
             terms = np.where(np.isfinite(found), found, 0) / np.isfinite(found).sum()
             return Rating(float(terms.sum()), 0.0, terms)
         weights = self.weights[folds.rows]
@@ -89,12 +101,16 @@ class Judge:
     def on_first(self, count: int) -> "Judge":
         """The judge of the first `count` folds."""
         kept = self.folds.fits < count
-        return replace(self, folds=replace(self.folds, fits=self.folds.fits[kept], rows=self.folds.rows[kept]))
+        return replace(
+            self, folds=replace(self.folds, fits=self.folds.fits[kept], rows=self.folds.rows[kept])
+        )
 
     @cached_property
     def _units(self) -> Array:
         rows = self.folds.rows
-        return np.unique(rows if self.folds.groups is None else self.folds.groups[rows], return_inverse=True)[1]
+        return np.unique(rows if self.folds.groups is None else self.folds.groups[rows], return_inverse=True)[
+            1
+        ]
 
 
 def is_behind(rating: Rating, leader: Rating, confidence: float = 0.99) -> bool:

@@ -67,7 +67,11 @@ def penalty_path(
     batch, structure = low_rank.batch, low_rank.structure
     low_rank.fit(list(range(len(batch))), polished=False)
     states = [penalised.feasible(batch, low_rank.best[fit], penalty.positive) for fit in range(len(batch))]
-    strengths = [strength] if strength else _strength_of_noise(batch, states[-1], penalty) * 10 ** np.arange(-2, 3, 0.4)
+    strengths = (
+        [strength]
+        if strength
+        else _strength_of_noise(batch, states[-1], penalty) * 10 ** np.arange(-2, 3, 0.4)
+    )
     path: list[Candidate] = []
     for value in strengths:
         step = partial(penalised.descend, batch, penalty=penalty.times(value), precision=penalised.ROUGH)
@@ -80,11 +84,20 @@ def penalty_path(
     exact = penalised.descend(batch, kept[-1], penalty.times(chosen), penalised.EXACT)
     final = [*kept[:-1], penalised.snapped(batch, exact, penalty.times(chosen))]
     winner = best_of(path)
-    return chosen, [step for step in path if step is not winner], replace(evidence.as_candidate(batch, structure, winner.setting, final)), exact
+    return (
+        chosen,
+        [step for step in path if step is not winner],
+        replace(evidence.as_candidate(batch, structure, winner.setting, final)),
+        exact,
+    )
 
 
 def _strength_of_noise(batch: Batch, state: State, penalty: Penalty) -> float:
     """The strength at which the penalty costs about what fitting noise gains."""
     vector, (_, linked) = state.form.vector(), state.form.layout(batch.ordered)
     size = penalty.terms(vector, linked, 1e-30, 1)[0]
-    return state.work.loss.scale**2 * min(len(vector), batch.store.n_samples) / (max(size, 1e-12) * batch.store.n_samples)
+    return (
+        state.work.loss.scale**2
+        * min(len(vector), batch.store.n_samples)
+        / (max(size, 1e-12) * batch.store.n_samples)
+    )

@@ -11,7 +11,7 @@ from tensorhuber._selection.blend import blend
 from tensorhuber._selection.judges import Judge, is_behind
 from tensorhuber._selection.low_rank import LowRank, penalty_path
 from tensorhuber._solvers import sharp
-from tensorhuber._solvers.batch import Batch, Candidate, Rating, best_of
+from tensorhuber._solvers.batch import Batch, Candidate, best_of
 from tensorhuber._solvers.penalised import Penalty
 from tensorhuber._solvers.smooth import SmoothSearch
 
@@ -50,8 +50,13 @@ class Outcome:
 
     def towards(self, empty: Candidate, gain: float) -> "Outcome":
         """The outcome with its departure from the fit of the covariates multiplied by `gain`."""
-        fitted, beta = empty.fitted + gain * (self.fitted - empty.fitted), empty.betas[-1] + gain * (self.beta - empty.betas[-1])
-        return replace(self, fitted=fitted, coef=gain * self.coef, beta=beta, form=self.form and self.form.scaled(gain))
+        fitted, beta = (
+            empty.fitted + gain * (self.fitted - empty.fitted),
+            empty.betas[-1] + gain * (self.beta - empty.betas[-1]),
+        )
+        return replace(
+            self, fitted=fitted, coef=gain * self.coef, beta=beta, form=self.form and self.form.scaled(gain)
+        )
 
 
 class Race:
@@ -65,7 +70,9 @@ class Race:
     def run(self) -> Outcome:
         plan = self._plan
         if plan.penalty:
-            strength, path, best, state = penalty_path(LowRank(self._batch, plan.structure, plan.rank), plan.penalty, plan.strength)
+            strength, path, best, state = penalty_path(
+                LowRank(self._batch, plan.structure, plan.rank), plan.penalty, plan.strength
+            )
             self._note(*path, best)
             self._form = best.form
             return replace(self._blended([best]), strength=strength, state=state)
@@ -93,7 +100,11 @@ class Race:
         switched = opened.switch(self._batch.loss)
         if self._plan.chooses_loss and is_behind(switched.best.rating, opened.best.rating, 0.95):
             self._batch = self._batch.opening
-        return opened if self._plan.chooses_loss and not switched.best.rating.beats(opened.best.rating) else switched
+        return (
+            opened
+            if self._plan.chooses_loss and not switched.best.rating.beats(opened.best.rating)
+            else switched
+        )
 
     def _rivals_of(self, smooth: Candidate) -> list[Candidate]:
         store = self._batch.store
@@ -127,7 +138,11 @@ class Race:
         if not note:
             low_rank.fit(list(range(len(batch)))[::-1])
         for state, fitted in low_rank.by_rank():
-            row = {"structure": structure, "setting": "priors learned for each vector", "rank": state.form.rank}
+            row = {
+                "structure": structure,
+                "setting": "priors learned for each vector",
+                "rank": state.form.rank,
+            }
             score = np.nan if fitted is None else -judge(fitted).value
             self._rows.append((None, {**row, "score": score, "evidence": state.evidence, "note": note}))
         candidate = low_rank.candidate()
@@ -138,13 +153,19 @@ class Race:
 
     def _note(self, *candidates: Candidate, note: str = "") -> None:
         for candidate in candidates:
-            row = {"structure": candidate.structure, "setting": candidate.setting, "rank": candidate.form and candidate.form.rank}
+            row = {
+                "structure": candidate.structure,
+                "setting": candidate.setting,
+                "rank": candidate.form and candidate.form.rank,
+            }
             self._rows.append((candidate, {**row, "score": -candidate.rating.value, "note": note}))
 
     def _blended(self, finishers: list[Candidate]) -> Outcome:
         weights = blend(self._judge, [candidate.fitted for candidate in finishers])
         parts = [(float(weight), candidate) for weight, candidate in zip(weights, finishers) if weight]
-        shares = dict.fromkeys(("cp", "smooth", "sharp") if self._plan.structure == "auto" else [self._plan.structure], 0.0)
+        shares = dict.fromkeys(
+            ("cp", "smooth", "sharp") if self._plan.structure == "auto" else [self._plan.structure], 0.0
+        )
         for weight, candidate in parts:
             shares[candidate.structure] += weight
         log.info("blend: %s", ", ".join(f"{name} {share:.2f}" for name, share in shares.items()))
@@ -153,7 +174,10 @@ class Race:
             sum(weight * candidate.coefs(slice(-1, None))[0] for weight, candidate in parts),
             sum(weight * candidate.betas[-1] for weight, candidate in parts),
             shares,
-            [{**row, "weight": sum((w for w, part in parts if part is candidate), 0.0)} for candidate, row in self._rows],
+            [
+                {**row, "weight": sum((w for w, part in parts if part is candidate), 0.0)}
+                for candidate, row in self._rows
+            ],
             max(candidate.n_iter for _, candidate in parts),
             self._form,
         )

@@ -26,7 +26,9 @@ class Critic:
     def of(cls, loss: Loss, y: Array, held_out: Array, weights: Array) -> "Critic":
         bias = weighted_median(y - held_out, weights) if isinstance(loss, Squared) else 0.0
         middle = weighted_median(held_out, weights)
-        return cls(loss.adapted(y, held_out + bias, weights), bias, middle, typical_size(held_out - middle, weights))
+        return cls(
+            loss.adapted(y, held_out + bias, weights), bias, middle, typical_size(held_out - middle, weights)
+        )
 
     def in_units(self, level: float, unit: float) -> "Critic":
         loss = replace(self.loss, scale=float(self.loss.scale * unit))
@@ -37,12 +39,16 @@ class Critic:
 
     def misfit(self, y: Array, eta: Array, suspect: Array, doubts: Array | float = 0.0) -> Array:
         """A suspect's error may grow with its prediction: if that is extreme and nearly right, it fits."""
-        is_near = isinstance(self.loss, Squared) & suspect & (np.abs(y - eta) < 0.2 * np.abs(eta - self.middle))
+        is_near = (
+            isinstance(self.loss, Squared) & suspect & (np.abs(y - eta) < 0.2 * np.abs(eta - self.middle))
+        )
         return (self.surprise(y, eta, doubts) > self.loss.cutoff) & ~is_near
 
     def vouches(self, y: Array, eta: Array, loudness: Array) -> Array:
         """Whether y fits where that of a corrupt sample this loud would be unlikely to."""
-        is_telling = isinstance(self.loss, Squared) & (self.loss.cutoff * self.loss.scale < 0.3 * loudness * self.spread)
+        is_telling = isinstance(self.loss, Squared) & (
+            self.loss.cutoff * self.loss.scale < 0.3 * loudness * self.spread
+        )
         return is_telling & ~self.misfit(y, eta, np.ones(len(y), bool))
 
     def weight(self, y: Array, eta: Array) -> Array:
@@ -68,7 +74,9 @@ class Suspicion:
 
     def trust(self, vouched: Array | bool = False) -> Array:
         """Until y vouches for a loud sample, it has no more leverage than a usual one."""
-        return np.maximum(1 - self.filled, 0.01) ** 2 * np.where(vouched, 1, np.minimum(1.5 / self.loudness, 1) ** 2)
+        return np.maximum(1 - self.filled, 0.01) ** 2 * np.where(
+            vouched, 1, np.minimum(1.5 / self.loudness, 1) ** 2
+        )
 
 
 def verdicts(found: Survey, suspect: Array, misfit: Array) -> Array:

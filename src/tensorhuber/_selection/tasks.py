@@ -60,22 +60,39 @@ class QuantileRegression(Regression):
 
     def tune(self, batch: Batch, judge: Judge, plan: Plan) -> Outcome:
         assert isinstance(self.loss, Quantile)
-        outcome = self._in_two_steps(batch, judge, plan) if plan.structure == "auto" else super().tune(batch, judge, plan)
+        outcome = (
+            self._in_two_steps(batch, judge, plan)
+            if plan.structure == "auto"
+            else super().tune(batch, judge, plan)
+        )
         if plan.strength or not batch.store.centred:
             return outcome
         # A flexible fit holds its level on the training rows only, so the held-out ones set the intercept.
         rows = judge.folds.rows
-        shift = weighted_quantile(judge.y[rows] - judge.folds.held_out(outcome.fitted), judge.weights[rows], self.loss.level)
-        return replace(outcome, fitted=outcome.fitted + shift, beta=outcome.beta + shift * np.eye(len(outcome.beta))[0])
+        shift = weighted_quantile(
+            judge.y[rows] - judge.folds.held_out(outcome.fitted), judge.weights[rows], self.loss.level
+        )
+        return replace(
+            outcome, fitted=outcome.fitted + shift, beta=outcome.beta + shift * np.eye(len(outcome.beta))[0]
+        )
 
     def _in_two_steps(self, batch: Batch, judge: Judge, plan: Plan) -> Outcome:
         """A far quantile uses few of the samples. So find the centre with all of them, and then the way from there."""
         first = replace(judge, measure=judges.huber, scorer=None)
-        centre = Race(replace(batch, loss=Mixture(), rate=first), first, replace(plan, chooses_loss=True), shrinks=True).run()
+        centre = Race(
+            replace(batch, loss=Mixture(), rate=first), first, replace(plan, chooses_loss=True), shrinks=True
+        ).run()
         rest = judge.y - judge.folds.by_sample(centre.fitted)
         second = replace(judge, y=rest, scorer=None)
-        tail = Race(replace(batch, y=rest * (batch.weights > 0), rate=second), second, Plan("smooth"), shrinks=True).run()
-        return replace(centre, fitted=centre.fitted + tail.fitted, coef=centre.coef + tail.coef, beta=centre.beta + tail.beta)
+        tail = Race(
+            replace(batch, y=rest * (batch.weights > 0), rate=second), second, Plan("smooth"), shrinks=True
+        ).run()
+        return replace(
+            centre,
+            fitted=centre.fitted + tail.fitted,
+            coef=centre.coef + tail.coef,
+            beta=centre.beta + tail.beta,
+        )
 
 
 @dataclass(frozen=True)
@@ -87,5 +104,7 @@ class Classification(Task):
         # Scaling the images' part calibrates the probabilities, and never gives up the ranking.
         folds, empty = judge.folds, batch.opening.empty
         offset = folds.held_out(empty.fitted)
-        gain = judges.temperature(judge.y[folds.rows], folds.held_out(outcome.fitted) - offset, judge.weights[folds.rows], offset)
+        gain = judges.temperature(
+            judge.y[folds.rows], folds.held_out(outcome.fitted) - offset, judge.weights[folds.rows], offset
+        )
         return outcome.towards(empty, gain)

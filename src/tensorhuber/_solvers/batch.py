@@ -92,7 +92,9 @@ class Batch:
     @cached_property
     def empty(self) -> Candidate:
         """The fit of the covariates alone."""
-        betas = np.array([self._without_images(*fit) for fit in zip(self.y, self.weights)]).reshape(len(self), -1)
+        betas = np.array([self._without_images(*fit) for fit in zip(self.y, self.weights)]).reshape(
+            len(self), -1
+        )
         fitted, zeros = betas @ self.basis.T, np.broadcast_to(0.0, (len(self), self.store.n_cells))
         return Candidate("smooth", "no images", fitted, betas, zeros.__getitem__, self.rate(fitted))
 

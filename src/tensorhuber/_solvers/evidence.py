@@ -48,7 +48,9 @@ def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple
     # A loss that rejects outright must wait for a first fit, or it would reject what the images explain.
     opening = batch.opening
     work = Working.at(opening.loss, batch.y[fit], batch.weights[fit], opening.empty.fitted[fit])
-    best = state = State(empty, opening.empty.betas[fit], opening.empty.fitted[fit], work, np.empty(0), np.empty(0))
+    best = state = State(
+        empty, opening.empty.betas[fit], opening.empty.fitted[fit], work, np.empty(0), np.empty(0)
+    )
     path: list[State] = []
     for _ in range(limit):
         residuals = state.work.targets - state.fitted
@@ -81,8 +83,14 @@ def as_candidate(batch: Batch, structure: str, setting: str, states: Sequence[St
     fitted, forms = np.array([state.fitted for state in states]), [state.form for state in states]
     betas = np.array([state.beta for state in states])
     return Candidate(
-        structure, setting, fitted, betas, lambda which: np.array([form.dense() for form in forms[which]]),
-        batch.rate(fitted), forms[-1], states[-1].n_iter,
+        structure,
+        setting,
+        fitted,
+        betas,
+        lambda which: np.array([form.dense() for form in forms[which]]),
+        batch.rate(fitted),
+        forms[-1],
+        states[-1].n_iter,
     )
 
 
@@ -106,12 +114,20 @@ def improve(batch: Batch, state: State, steps: int, local: bool = False) -> Stat
     for _ in range(steps):
         work, form, variance = state.work, state.form, state.work.loss.scale**2
         weights, theta = work.weights / variance, np.append(form.vector(), state.beta)
-        prior = Chain(np.append(state.values, np.full(len(state.beta), COVARIATE_PRECISION)), np.pad(state.links, (0, len(state.beta))))
+        prior = Chain(
+            np.append(state.values, np.full(len(state.beta), COVARIATE_PRECISION)),
+            np.pad(state.links, (0, len(state.beta))),
+        )
         jacobian = Jacobian(store, form, basis)
         posterior = Posterior(jacobian, weights, prior)
-        step = posterior.solve(jacobian.transpose_times(weights * (work.targets - state.fitted)) - prior.times(theta))
+        step = posterior.solve(
+            jacobian.transpose_times(weights * (work.targets - state.fitted)) - prior.times(theta)
+        )
 
-        before, fitted = weights @ (work.targets - state.fitted) ** 2 + theta @ prior.times(theta), state.fitted
+        before, fitted = (
+            weights @ (work.targets - state.fitted) ** 2 + theta @ prior.times(theta),
+            state.fitted,
+        )
         for length in (1, 0.5, 0.2, 0.05):
             trial = theta + length * step
             eta = scores(store, form.with_vector(trial).dense()) + basis @ trial[width:]
@@ -121,8 +137,14 @@ def improve(batch: Batch, state: State, steps: int, local: bool = False) -> Stat
 
         leverage, *removed = posterior.uncertainty()
         odds = 1 / (1 - leverage.clip(0, 0.999)) - 1
-        work = work.moved(fitted, fitted - odds * (work.targets - fitted), odds / np.where(weights > 0, work.weights, 1))
-        evidence = -(work.base @ state.work.loss.value(work.y, fitted)) - theta @ prior.times(theta) / 2 - posterior.complexity
+        work = work.moved(
+            fitted, fitted - odds * (work.targets - fitted), odds / np.where(weights > 0, work.weights, 1)
+        )
+        evidence = (
+            -(work.base @ state.work.loss.value(work.y, fitted))
+            - theta @ prior.times(theta) / 2
+            - posterior.complexity
+        )
         sizes = theta[:width] ** 2, np.diff(theta, append=0)[:width] ** 2
         values, links = (
             _learned(precision, gain[:width], size, owners, local)
@@ -130,7 +152,9 @@ def improve(batch: Batch, state: State, steps: int, local: bool = False) -> Stat
         )
         values = np.maximum(values, 1e-7 * np.maximum(links, np.roll(links, 1)))
         calm = calm + 1 if abs(evidence - state.evidence) < 0.5 else 0
-        state = State(form.with_vector(theta), theta[width:], fitted, work, values, links, evidence, state.n_iter + 1)
+        state = State(
+            form.with_vector(theta), theta[width:], fitted, work, values, links, evidence, state.n_iter + 1
+        )
         if calm == 2:
             break
     return state

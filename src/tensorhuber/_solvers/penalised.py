@@ -38,12 +38,18 @@ class Penalty:
     def times(self, strength: float) -> "Penalty":
         return Penalty(self.l1 * strength, self.l2 * strength, self.fused * strength, self.positive)
 
-    def terms(self, vector: Array, linked: Array, softness: float, damping: float) -> tuple[float, Array, Chain]:
+    def terms(
+        self, vector: Array, linked: Array, softness: float, damping: float
+    ) -> tuple[float, Array, Chain]:
         """Its value, gradient and curvature."""
         size, slope, values = soft_abs(vector, self.l1, softness, damping)
         steps, tension, links = soft_abs(np.roll(vector, -1) - vector, self.fused * linked, softness, damping)
         gradient = slope + self.l2 * vector - tension + np.roll(tension, 1)
-        return size.sum() + steps.sum() + self.l2 * vector @ vector / 2, gradient, Chain(values + self.l2, links)
+        return (
+            size.sum() + steps.sum() + self.l2 * vector @ vector / 2,
+            gradient,
+            Chain(values + self.l2, links),
+        )
 
 
 def feasible(batch: Batch, state: State, positive: bool) -> State:
@@ -58,21 +64,33 @@ def feasible(batch: Batch, state: State, positive: bool) -> State:
 
 
 def descend(
-    batch: Batch, state: State, penalty: Penalty, precision: float, offset: Array | float = 0.0, first: float = 0.3
+    batch: Batch,
+    state: State,
+    penalty: Penalty,
+    precision: float,
+    offset: Array | float = 0.0,
+    first: float = 0.3,
 ) -> State:
     """Minimise from `state`, with the rounding falling from `first` to `precision`. `offset` is added to the fit."""
     store, basis, work = batch.store, batch.basis, state.work
     (_, linked), q = state.form.layout(batch.ordered), len(state.beta)
     width, theta, fitted = len(linked), np.append(state.form.vector(), state.beta), state.fitted
     penalty, variance = penalty.times(work.base.sum()), max(work.loss.scale**2, 1e-6)
-    rounding, damping, form, jacobian = max(first, precision), 1.0 if first > precision else 1e-3, state.form, None
+    rounding, damping, form, jacobian = (
+        max(first, precision),
+        1.0 if first > precision else 1e-3,
+        state.form,
+        None,
+    )
     for count in range(1, MOST_STEPS + 1):  # noqa: B007
         softness = rounding * variance
         work = Working.at(work.loss.sharpened(softness, damping), work.y, work.base, fitted + offset)
         if jacobian is None or len(form.factors) > 1 or width != store.n_cells:
             jacobian = Jacobian(store, form, basis)
         _, gradient, curvature = penalty.terms(theta[:width], linked, softness, damping)
-        slope = jacobian.transpose_times(work.weights * (work.targets - fitted - offset)) - np.pad(gradient, (0, q))
+        slope = jacobian.transpose_times(work.weights * (work.targets - fitted - offset)) - np.pad(
+            gradient, (0, q)
+        )
         values = curvature.values + 1e-9 * np.maximum(curvature.links, np.roll(curvature.links, 1))
         if penalty.positive:  # Coleman and Li's scaling: a step towards the bound stops at it.
             values = values + np.maximum(-slope[:width], 0) / theta[:width]
@@ -95,11 +113,15 @@ def descend(
                 break
         damping = max(damping * 0.3, 1e-6) if length == 1 else min(damping * 3, 1)
         # A product of factors has valleys along which the last digits come slowly and change nothing.
-        if gain <= 0 or promise < max(softness * (1 if rounding == precision else 10), 1e-3 * variance * (len(form.factors) > 1)):
+        if gain <= 0 or promise < max(
+            softness * (1 if rounding == precision else 10), 1e-3 * variance * (len(form.factors) > 1)
+        ):
             if rounding == precision:
                 break
             rounding = max(rounding * 0.2, precision)
-    return replace(state, form=form, beta=theta[width:], fitted=fitted, work=work, n_iter=state.n_iter + count)
+    return replace(
+        state, form=form, beta=theta[width:], fitted=fitted, work=work, n_iter=state.n_iter + count
+    )
 
 
 def snapped(batch: Batch, state: State, penalty: Penalty) -> State:
@@ -118,15 +140,28 @@ def multinomial(batch: Batch, states: list[State], penalty: Penalty) -> list[Sta
         for k, state in enumerate(states):
             offset = -logsumexp([other.fitted for other in states if other is not state], axis=0)
             states[k] = descend(batch, state, penalty, EXACT, offset, first=0.3 * 0.2**sweep)
-        if not (penalty.l1 or penalty.positive) and len(batch.store.shape) == 1 and isinstance(states[0].form, CP):
+        if (
+            not (penalty.l1 or penalty.positive)
+            and len(batch.store.shape) == 1
+            and isinstance(states[0].form, CP)
+        ):
             states = _centred(states)
         change = np.array([state.fitted for state in states]) - before
-        if sweep > 12 and np.abs(change - change.mean(axis=0)).max() < (1e-6 if len(batch.store.shape) == 1 else 1e-2):
+        if sweep > 12 and np.abs(change - change.mean(axis=0)).max() < (
+            1e-6 if len(batch.store.shape) == 1 else 1e-2
+        ):
             break
     return [snapped(batch, state, penalty) for state in states]
 
 
 def _centred(states: list[State]) -> list[State]:
     """Softmax ignores what all classes share, and a ridge is least without it."""
-    vector, beta, fitted = (np.mean(parts, axis=0) for parts in zip(*((s.form.vector(), s.beta, s.fitted) for s in states)))
-    return [replace(s, form=s.form.with_vector(s.form.vector() - vector), beta=s.beta - beta, fitted=s.fitted - fitted) for s in states]
+    vector, beta, fitted = (
+        np.mean(parts, axis=0) for parts in zip(*((s.form.vector(), s.beta, s.fitted) for s in states))
+    )
+    return [
+        replace(
+            s, form=s.form.with_vector(s.form.vector() - vector), beta=s.beta - beta, fitted=s.fitted - fitted
+        )
+        for s in states
+    ]

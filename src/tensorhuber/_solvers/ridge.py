@@ -76,7 +76,9 @@ class _KernelFit:
         self._factor = Cholesky.damped(matrix[self.rows][:, self.rows], self._noise + eps)
         self._solved = self._factor.solve(basis[self.rows].T)
         gram = self._solved @ basis[self.rows]
-        self._to_beta = Cholesky.damped(gram, np.full(len(gram), 1e-11 * np.trace(gram))).solve(self._solved.T)
+        self._to_beta = Cholesky.damped(gram, np.full(len(gram), 1e-11 * np.trace(gram))).solve(
+            self._solved.T
+        )
 
     def solve(self, targets: Array) -> tuple[Array, Array]:
         alpha, beta = np.zeros(len(targets)), targets[self.rows] @ self._to_beta
@@ -101,7 +103,9 @@ class _Dual(Ridge):
     def weigh(self, weights: Array, strengths: Array) -> None:
         eps = 10 * np.finfo(self._store.dtype).eps * self.level
         self._fits: list[_KernelFit] = []
-        self._fits = spread(lambda fit: _KernelFit(self._on_device, self._basis, *fit, eps), list(zip(weights, strengths)))
+        self._fits = spread(
+            lambda fit: _KernelFit(self._on_device, self._basis, *fit, eps), list(zip(weights, strengths))
+        )
 
     def solve(self, targets: Array) -> Solved:
         store, prior, fits = self._store, self._prior, self._fits
@@ -149,9 +153,16 @@ class _Primal(Ridge):
     def solve(self, targets: Array) -> Solved:
         self._descend(targets, None, MOST_STEPS)
         point, prior = self._point, self._prior
-        betas = np.array([fit.coefficients(row) for fit, row in zip(self._projections, targets - self._image)])
+        betas = np.array(
+            [fit.coefficients(row) for fit, row in zip(self._projections, targets - self._image)]
+        )
         # With this many samples, each one's leverage is much like another's.
-        return Solved(self._image + betas @ self._basis.T, betas, lambda which: prior.synthesise(point[which]), lambda: [()] * len(betas))
+        return Solved(
+            self._image + betas @ self._basis.T,
+            betas,
+            lambda which: prior.synthesise(point[which]),
+            lambda: [()] * len(betas),
+        )
 
     def step(self, targets: Array, pull: Array) -> Array:
         self._descend(targets, self._prior.analyse(pull), 1)
@@ -167,9 +178,13 @@ class _Primal(Ridge):
             scaled -= scaled @ self._roots.T @ self._inner @ self._inner.T @ self._roots * self._diagonal
             scaled = like(slope, scaled)
             size = _dots(scaled, slope)
-            direction = scaled if before is None else scaled + like(slope, _ratio(size, before))[:, None] * direction
+            direction = (
+                scaled if before is None else scaled + like(slope, _ratio(size, before))[:, None] * direction
+            )
             change, before = scores(store, prior.synthesise(direction)), size
-            curvature = np.vecdot(change, self._forces(change)) + _dots(direction * self._strengths, direction / prior.spectrum)
+            curvature = np.vecdot(change, self._forces(change)) + _dots(
+                direction * self._strengths, direction / prior.spectrum
+            )
             promise = _dots(direction, slope)
             length = _ratio(promise, curvature)[:, None]
             self._point = self._point + like(slope, length) * direction
@@ -192,9 +207,15 @@ def _ratio(top: Array, bottom: Array) -> Array:
 
 def _sketch(store: Store) -> tuple[Array, Array]:
     """Nyström's approximation of X's covariance: V with VᵀV just below it, and each cell's remaining variance."""
-    count = min(store.n_cells, SKETCH_ROWS, max(min(SKETCH_CELLS, store.samples.memory_limit // 64) // store.n_cells, 4))
+    count = min(
+        store.n_cells,
+        SKETCH_ROWS,
+        max(min(SKETCH_CELLS, store.samples.memory_limit // 64) // store.n_cells, 4),
+    )
     xp, share = space(store.template), store.weights / store.weights.sum()
-    images = like(store.template, np.random.default_rng(0).standard_normal((count, store.n_cells), np.float32))
+    images = like(
+        store.template, np.random.default_rng(0).standard_normal((count, store.n_cells), np.float32)
+    )
     for _ in range(2):
         probes = xp.linalg.qr(images.T)[0].T
         images = covariance_times(store, probes, share)

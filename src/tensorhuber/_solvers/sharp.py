@@ -80,13 +80,19 @@ class _Run:
 
     def stage(self, strength: float, knee: float | None) -> Candidate:
         batch, store = self._batch, self._batch.store
-        weights, targets = (np.array(rows) for rows in zip(*((fit.weights, fit.targets) for fit in self._work)))
+        weights, targets = (
+            np.array(rows) for rows in zip(*((fit.weights, fit.targets) for fit in self._work))
+        )
         noise = np.array([fit.loss.scale for fit in self._work]) * np.sqrt(weights.sum(axis=1))
         spread, level = self._sizes(noise / weights.sum(axis=1))
         threshold = THRESHOLD * spread
         rho = strength * noise / threshold
         for split in self._splits:
-            split.set_limit(self._column(threshold), None if knee is None else self._column(knee * level), self._column(self._rho / rho))
+            split.set_limit(
+                self._column(threshold),
+                None if knee is None else self._column(knee * level),
+                self._column(self._rho / rho),
+            )
         self._rho = rho
         self._ridge.weigh(weights, rho)
         for _ in range(ITERATIONS):
@@ -99,18 +105,30 @@ class _Run:
         self._n_iter += ITERATIONS
         coefs = self._coefs.reshape(len(batch), -1)
         image = scores(store, coefs)
-        betas = np.array([Projection(batch.basis, w).coefficients(rest) for w, rest in zip(weights, targets - image)])
+        betas = np.array(
+            [Projection(batch.basis, w).coefficients(rest) for w, rest in zip(weights, targets - image)]
+        )
         fitted = image + betas @ batch.basis.T
         self._work = [fit.moved(eta) for fit, eta in zip(self._work, fitted)]
         setting = f"strength {strength:.2g}" + ("" if knee is None else ", reweighted")
-        return Candidate("sharp", setting, fitted, betas, lambda which: host(double(coefs[which])), batch.rate(fitted), n_iter=self._n_iter)
+        return Candidate(
+            "sharp",
+            setting,
+            fitted,
+            betas,
+            lambda which: host(double(coefs[which])),
+            batch.rate(fitted),
+            n_iter=self._n_iter,
+        )
 
     def _sizes(self, resolution: Array) -> tuple[Array, Array]:
         """Each B's root mean square, and the level of its large cells."""
         squares = self._coefs.reshape(len(self._coefs), -1) ** 2
         second, fourth = (host(double(moment.mean(axis=1))) for moment in (squares, squares**2))
         least = resolution * np.sqrt(self._batch.store.n_samples / self._batch.store.n_cells) * 0.3
-        return np.maximum(np.sqrt(second), least), np.maximum(np.sqrt(fourth / np.maximum(second, 1e-30)), least)
+        return np.maximum(np.sqrt(second), least), np.maximum(
+            np.sqrt(fourth / np.maximum(second, 1e-30)), least
+        )
 
     def _column(self, values: Array) -> Array:
         return like(self._coefs, values).reshape(-1, *[1] * (len(self._shape) - 1))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 
-import os
 import numpy as np
 
 from tensorhuber._arrays import Array, double, host
@@ -16,6 +15,8 @@ from tensorhuber._structures.smoothness import Prior
 WIDTH_RATIO = 2.5
 # A strength is 10 to the power of half a step, times the variance that the prior gives a score.
 STEPS = range(-20, 9)
+# Standard errors by which another prior, or the next strength, must win. Else few samples pick noise.
+SHAPE_PROOF, STEP_PROOF = 1.2, 0.5
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,14 @@ class SmoothSearch:
     def __init__(self, batch: Batch) -> None:
         self._batch, self._work = batch, batch.working_at(batch.empty.fitted)
         sizes = np.array(batch.store.shape)
-        self._tops = tuple((np.ceil(np.log(sizes) / np.log(WIDTH_RATIO)).astype(int) + 1) * (sizes > 1) * batch.ordered)
+        self._tops = tuple(
+            (np.ceil(np.log(sizes) / np.log(WIDTH_RATIO)).astype(int) + 1) * (sizes > 1) * batch.ordered
+        )
         self._shape, self._step = _Shape((0,) * len(sizes)), -2
         self._ridge, self._seen = self._ridge_for(self._shape), {self._shape}
         best = self._fit(self._ridge, self._shape, self._step)[0].rating
         for step in (-6, -10, 2):
-            if (rating := self._fit(self._ridge, self._shape, step)[0].rating).beats(best, float(os.environ.get('WZ',1))):
+            if (rating := self._fit(self._ridge, self._shape, step)[0].rating).beats(best, SHAPE_PROOF):
                 self._step, best = step, rating
         self._reweigh(2)
         self.tried = [self.best.summary()]
@@ -104,7 +107,7 @@ class SmoothSearch:
         ridge = self._ridge_for(shape)
         step, candidate = self._tune(ridge, shape)
         self.tried.append(candidate.summary())
-        if is_better := candidate.rating.beats(self.best.rating, float(os.environ.get('WZ',1))):
+        if is_better := candidate.rating.beats(self.best.rating, SHAPE_PROOF):
             self._ridge, self._shape, self._step, self.best = ridge, shape, step, candidate
         return is_better
 
@@ -118,13 +121,17 @@ class SmoothSearch:
         step = _climb(lambda step: found.setdefault(step, self._fit(ridge, shape, step)[0]), self._step)
         return step, found[step]
 
-    def _fit(self, ridge: Ridge, shape: _Shape, step: int, work: list[Working] | None = None) -> tuple[Candidate, Solved]:
+    def _fit(
+        self, ridge: Ridge, shape: _Shape, step: int, work: list[Working] | None = None
+    ) -> tuple[Candidate, Solved]:
         work, strength = work or self._work, 10 ** (step / 2)
         ridge.weigh(np.array([fit.weights for fit in work]), np.full(len(work), strength * ridge.level))
         solved = ridge.solve(np.array([fit.targets for fit in work]))
         setting, coefs = f"{shape}, strength {strength:.1g}", solved.coefs
         rating = self._batch.rate(solved.fitted)
-        return Candidate("smooth", setting, solved.fitted, solved.betas, lambda which: host(double(coefs(which))), rating), solved
+        return Candidate(
+            "smooth", setting, solved.fitted, solved.betas, lambda which: host(double(coefs(which))), rating
+        ), solved
 
     def _ridge_for(self, shape: _Shape) -> Ridge:
         store = self._batch.store
@@ -143,7 +150,7 @@ def _climb(fit: Callable[[int], Candidate], step: int) -> int:
     best = fit(step).rating
     for direction in (1, -1):
         start = step
-        while step + direction in STEPS and (rating := fit(step + direction).rating).beats(best, float(os.environ.get('SZ',.5))):
+        while step + direction in STEPS and (rating := fit(step + direction).rating).beats(best, STEP_PROOF):
             step, best = step + direction, rating
         if step != start:
             break

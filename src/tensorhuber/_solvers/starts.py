@@ -124,7 +124,9 @@ def _starts_needed(problem: Problem, first: Solution, correlation: float) -> int
     sizes = np.sqrt(khatri_rao(first.form.orthogonal().factors) ** 2 @ store.power * criterion.total)
     strength = sizes.min() / first.misfit.scale / np.sqrt(sum(store.shape))
     # With few samples a wrong fit absorbs more of the noise, and so looks stronger.
-    is_weak = strength < (1.7 if order == 2 else 2.5) * (2 if criterion.total < 2 * criterion.n_parameters else 1)
+    is_weak = strength < (1.7 if order == 2 else 2.5) * (
+        2 if criterion.total < 2 * criterion.n_parameters else 1
+    )
     if not (is_weak or correlation > 0.4 or criterion.total < 1.75 * criterion.n_parameters):
         return 1
     work = store.n_samples * (2 * problem.rank * store.n_cells + criterion.n_parameters**2 / 2)

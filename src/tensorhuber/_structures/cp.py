@@ -82,7 +82,9 @@ class CP:
 
     def grown(self, component: "CP") -> tuple["CP", Array]:
         form = self.joined(component)
-        return form, np.concatenate([run.start + np.arange(old.size) for run, old in zip(form.columns, self.factors)])
+        return form, np.concatenate(
+            [run.start + np.arange(old.size) for run, old in zip(form.columns, self.factors)]
+        )
 
     def smaller(self) -> list["CP"]:
         return []

@@ -39,6 +39,8 @@ class Form(Factored, Protocol):
 def run_layout(factors: Sequence[Array], ordered: Sequence[bool]) -> tuple[Array, Array]:
     """`Form.layout` for arrays whose rows are runs."""
     lengths = np.concatenate([np.full(len(factor), factor.shape[1]) for factor in factors])
-    linked = np.concatenate([np.full(factor.size, is_ordered) for factor, is_ordered in zip(factors, ordered)])
+    linked = np.concatenate(
+        [np.full(factor.size, is_ordered) for factor, is_ordered in zip(factors, ordered)]
+    )
     linked[np.cumsum(lengths) - 1] = False
     return np.repeat(np.arange(len(lengths)), lengths), linked

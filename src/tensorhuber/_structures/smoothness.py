@@ -19,7 +19,9 @@ class Cosines:
         self._shape = shape
         short = [is_chosen and 1 < size <= LONGEST_MATRIX for is_chosen, size in zip(chosen, shape)]
         self._long = [d + 1 for d, size in enumerate(shape) if chosen[d] and size > LONGEST_MATRIX]
-        matrices = [dct(np.eye(size), axis=0, norm="ortho") if use else None for use, size in zip(short, shape)]
+        matrices = [
+            dct(np.eye(size), axis=0, norm="ortho") if use else None for use, size in zip(short, shape)
+        ]
         self._forward = [None if matrix is None else like(template, matrix) for matrix in matrices]
         self._backward = [None if matrix is None else like(template, matrix.T.copy()) for matrix in matrices]
 
@@ -28,7 +30,9 @@ class Cosines:
         if not self._long:
             return flat
         tensors = host(flat).reshape(-1, *self._shape)
-        return like(flat, (idctn if inverse else dctn)(tensors, axes=self._long, norm="ortho").reshape(flat.shape))
+        return like(
+            flat, (idctn if inverse else dctn)(tensors, axes=self._long, norm="ortho").reshape(flat.shape)
+        )
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,9 @@ class Prior:
     gains: Array | None = None
 
     @classmethod
-    def smooth(cls, shape: tuple[int, ...], widths: tuple[float, ...], gains: Array | None, template: Array) -> "Prior":
+    def smooth(
+        cls, shape: tuple[int, ...], widths: tuple[float, ...], gains: Array | None, template: Array
+    ) -> "Prior":
         """Cells are correlated over about `widths` cells along each mode. Zero is no smoothing."""
         spectra = [(1 + width**2 * _frequencies(size) / 3) ** -3 for size, width in zip(shape, widths)]
         spectrum = np.maximum(reduce(np.multiply.outer, spectra).ravel(), 1e-12)
@@ -51,7 +57,10 @@ class Prior:
     def differences(cls, shape: tuple[int, ...], ordered: tuple[bool, ...], template: Array) -> "Prior":
         """The precision is ‖B‖² plus the squared differences between neighbours."""
         spectra = [_frequencies(size) * is_ordered for size, is_ordered in zip(shape, ordered)]
-        return cls(Cosines(shape, list(ordered), template), like(template, 1 / (1 + reduce(np.add.outer, spectra).ravel())))
+        return cls(
+            Cosines(shape, list(ordered), template),
+            like(template, 1 / (1 + reduce(np.add.outer, spectra).ravel())),
+        )
 
     def analyse(self, by_cell: Array) -> Array:
         """Derivatives by cells, as derivatives by the independent coefficients."""

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from tensorhuber._arrays import Array, along, khatri_rao, like, space
+from tensorhuber._arrays import Array, along, like, space
 from tensorhuber._structures.cp import CP
 from tensorhuber._structures.form import run_layout
 
@@ -45,7 +45,11 @@ class Tucker:
         return run_layout([*self.factors, self.core.reshape(1, -1)], [*ordered, False])
 
     def contraction(self, template: Array, fused: bool = False) -> Callable[[Array], Array]:
-        factors, shape, ranks = [like(template, factor) for factor in self.factors], CP(self.factors).shape, self.rank
+        factors, shape, ranks = (
+            [like(template, factor) for factor in self.factors],
+            CP(self.factors).shape,
+            self.rank,
+        )
         cores = [like(template, _unfolded(self.core, mode)) for mode in range(len(shape))]
 
         def contract(block: Array) -> Array:
@@ -79,10 +83,14 @@ class Tucker:
         bases, triangles = zip(*(np.linalg.qr(factor.T) for factor in self.factors))
         sizes = tuple(len(triangle) for triangle in triangles)
         core = along(triangles, self.core.reshape(1, -1), self.rank).reshape(sizes)
-        turns = [np.linalg.svd(_unfolded(core, d))[0][:, :rank].T for d, rank in enumerate(ranks or self.rank)]
+        turns = [
+            np.linalg.svd(_unfolded(core, d))[0][:, :rank].T for d, rank in enumerate(ranks or self.rank)
+        ]
         for turn, basis in zip(turns, bases):
             vectors = turn @ basis.T
-            turn *= np.sign(np.take_along_axis(vectors, np.abs(vectors).argmax(axis=1, keepdims=True), axis=1))
+            turn *= np.sign(
+                np.take_along_axis(vectors, np.abs(vectors).argmax(axis=1, keepdims=True), axis=1)
+            )
         core = along(turns, core.reshape(1, -1), sizes).reshape([len(turn) for turn in turns])
         return replace(self, factors=tuple(turn @ basis.T for turn, basis in zip(turns, bases)), core=core)
 

@@ -19,12 +19,28 @@ from tensorhuber.report.evaluation import evaluate
 from tensorhuber.report.results import FILES, Results
 from tensorhuber.report.splits import outer_splits
 
-SETTINGS = ("rank", "loss", "quantile", "penalty", "strength", "positive", "class_weight", "unordered", "mask", "screen", "device")
+SETTINGS = (
+    "rank",
+    "loss",
+    "quantile",
+    "penalty",
+    "strength",
+    "positive",
+    "class_weight",
+    "unordered",
+    "mask",
+    "screen",
+    "device",
+)
 
 
 def run(options: Namespace) -> None:
-    is_numeric = options.method.startswith("ktr") or options.quantile or options.loss not in (None, "auto", "logistic")
-    columns = {name: getattr(options, name) for name in ("response", "covariates", "categorical", "groups", "time")}
+    is_numeric = (
+        options.method.startswith("ktr") or options.quantile or options.loss not in (None, "auto", "logistic")
+    )
+    columns = {
+        name: getattr(options, name) for name in ("response", "covariates", "categorical", "groups", "time")
+    }
     study = study_of(options, task=options.task or ("regression" if is_numeric else None), **columns)
     model = _estimator(options, study)
     for note in study.notes:
@@ -43,7 +59,10 @@ def run(options: Namespace) -> None:
         measure = "AUC" if study.task == "classification" else test.measure
         scores = {name: f"{score[measure]:.3g}" for name, score in test.scores.items()}
         lead = f"{page.ANSWERS[test.verdict]}. " if test is results.evaluations[0] else ""
-        print(f"{lead}{measure} on {test.split.name}: {scores['model']} (without images {scores['covariates']}, ridge {scores['ridge']}).")
+        print(
+            f"{lead}{measure} on {test.split.name}: "
+            f"{scores['model']} (without images {scores['covariates']}, ridge {scores['ridge']})."
+        )
     print(f"Fitted {len(study.ids)} samples. Open {options.out / 'report.html'}")
 
 
@@ -52,13 +71,18 @@ def _estimator(options: Namespace, study: Study) -> Any:
     is_classifier = study.task == "classification"
     if options.method.startswith("ktr"):
         if is_classifier or "loss" in given:
-            raise ValueError(f"--method {options.method} has its own loss, for numbers. Leave out --loss and --task, or --method.")
+            raise ValueError(
+                f"--method {options.method} has its own loss, for numbers. "
+                "Leave out --loss and --task, or --method."
+            )
         model: Any = KruskalRegressor(loss="huber" if options.method == "ktr-hub" else "squared")
     else:
         model = (TensorClassifier if is_classifier else TensorRegressor)(options.method)
     if foreign := [name for name in given if name not in model.get_params()]:
         flag = "no-screen" if foreign[0] == "screen" else foreign[0].replace("_", "-")
-        raise ValueError(f"--{flag} does not apply to {study.task} with --method {options.method}. Leave it out.")
+        raise ValueError(
+            f"--{flag} does not apply to {study.task} with --method {options.method}. Leave it out."
+        )
     if "quantile" in given:
         given.setdefault("loss", "quantile")
     if "mask" in given:
@@ -73,7 +97,13 @@ def _fit(options: Namespace, study: Study, samples: Samples, model: Any) -> Resu
     y, notes, evaluations = np.asarray(study.y), list(study.notes), []
     splits = outer_splits(study, samples, options.cv or 5, options.seed)
     tested = splits if options.cv else []
-    with tqdm(total=1 + sum(len(split.tests) for split in tested), desc="Fitting", unit=" fits", disable=options.verbose or None, leave=False) as bar:
+    with tqdm(
+        total=1 + sum(len(split.tests) for split in tested),
+        desc="Fitting",
+        unit=" fits",
+        disable=options.verbose or None,
+        leave=False,
+    ) as bar:
         # Blocks of time steer the tuning as groups do.
         model.fit(samples.grouped(splits[0].units), y)
         bar.update()

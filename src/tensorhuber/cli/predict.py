@@ -18,13 +18,21 @@ def run(options: Namespace) -> None:
     if not 0 < options.level < 1:
         raise ValueError(f"--level {options.level} is not valid. Give a probability, such as 0.9.")
     if options.out.is_dir() or (options.out.exists() and not options.overwrite):
-        remedy = "Give the path of a CSV file" if options.out.is_dir() else "Add --overwrite, or choose another --out"
+        remedy = (
+            "Give the path of a CSV file"
+            if options.out.is_dir()
+            else "Add --overwrite, or choose another --out"
+        )
         raise ValueError(f"{options.out} exists already. {remedy}.")
     model = load(options.model)
     study = study_of(options, model=model)
     for note in study.notes:
         print(note)
-    with replacing_file(options.out) as path, placed(study.samples, options.scheduler) as samples, samples.opened() as samples:
+    with (
+        replacing_file(options.out) as path,
+        placed(study.samples, options.scheduler) as samples,
+        samples.opened() as samples,
+    ):
         write_csv(path, pd.DataFrame({"id": study.ids, **_columns(model, samples, options.level)}))
     print(f"Wrote {len(study.ids)} prediction(s) to {options.out}")
 
@@ -33,7 +41,11 @@ def _columns(model: Any, samples: Samples, level: float) -> dict[str, Any]:
     predictions, schema = model.predict(samples), model.schema_ or {}
     verdicts = model.diagnose(samples)["verdict"] if hasattr(model, "diagnose") else "not screened"
     if hasattr(model, "classes_"):
-        return {"prediction": predictions, **probability_columns(model, model.predict_proba(samples)), "verdict": verdicts}
+        return {
+            "prediction": predictions,
+            **probability_columns(model, model.predict_proba(samples)),
+            "verdict": verdicts,
+        }
     if hasattr(model, "predict_interval"):
         lower, upper = np.moveaxis(model.predict_interval(samples, level), -1, 0)
     else:  # The paper's estimator has only the errors of the fit's cross-validation, if that ran.

@@ -33,10 +33,16 @@ FIGURES = {
 def run(options: Namespace) -> None:
     if not options.trials:
         raise ValueError("--trials must be at least 1.")
-    studies, methods = (list(dict.fromkeys(given or every)) for given, every in ((options.study, STUDIES), (options.method, METHODS)))
+    studies, methods = (
+        list(dict.fromkeys(given or every))
+        for given, every in ((options.study, STUDIES), (options.method, METHODS))
+    )
     trials = _trials(options.out / "trials.json", studies, methods, options.trials)
     table = trials.groupby(["study", "method", "rank"], sort=False).agg(
-        smallest=("error", "min"), median=("error", "median"), largest=("error", "max"), seconds=("seconds", "mean")
+        smallest=("error", "min"),
+        median=("error", "median"),
+        largest=("error", "max"),
+        seconds=("seconds", "mean"),
     )
     table = table.rename(index={0: "learned"}, level="rank").round(3)
     table.to_csv(options.out / "table1.csv")
@@ -52,14 +58,25 @@ def run(options: Namespace) -> None:
 def _trials(path: Path, studies: list[str], methods: list[str], count: int) -> pd.DataFrame:
     """Run what `path` does not hold yet, and add to it after every trial."""
     try:
-        saved = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {"version": version("tensorhuber"), "fits": {}}
+        saved = (
+            json.loads(path.read_text(encoding="utf-8"))
+            if path.exists()
+            else {"version": version("tensorhuber"), "fits": {}}
+        )
         done = saved["fits"] if saved["version"] == version("tensorhuber") else None
     except (ValueError, KeyError, TypeError):
         done = None
     if done is None:
-        raise ValueError(f"{path} is not from this version of tensorhuber. Remove it, or choose another --out.")
+        raise ValueError(
+            f"{path} is not from this version of tensorhuber. Remove it, or choose another --out."
+        )
     records = []
-    for study, seed in tqdm([(study, seed) for study in studies for seed in range(count)], unit=" trials", mininterval=2, smoothing=0.1):
+    for study, seed in tqdm(
+        [(study, seed) for study in studies for seed in range(count)],
+        unit=" trials",
+        mininterval=2,
+        smoothing=0.1,
+    ):
         fits = [(method, rank) for method in methods for rank in ((0,) if method == "auto" else RANKS[study])]
         keys = [f"{study} {seed} {method} {rank}" for method, rank in fits]
         if due := [(key, fit) for key, fit in zip(keys, fits) if key not in done]:
@@ -81,14 +98,22 @@ def _simulated(name: str, seed: int) -> tuple[Samples, Array]:
 
 
 def _coefficients(samples: Samples, y: Array, method: str, rank: int) -> Array:
-    model: Any = TensorRegressor() if method == "auto" else KruskalRegressor(rank, loss="huber" if method == "ktr-hub" else "squared")
+    model: Any = (
+        TensorRegressor()
+        if method == "auto"
+        else KruskalRegressor(rank, loss="huber" if method == "ktr-hub" else "squared")
+    )
     return model.fit(samples, y).coef_
 
 
 def _panel(trials: pd.DataFrame, study: str, method: str, rank: int, which: str) -> tuple[str, Array]:
     """Fits are repeatable, so the chosen trial is fitted again."""
     rank *= method != "auto"
-    own = trials[(trials["study"] == study) & (trials["method"] == method) & (trials["rank"] == rank)].sort_values("error")
+    own = trials[
+        (trials["study"] == study) & (trials["method"] == method) & (trials["rank"] == rank)
+    ].sort_values("error")
     trial = own.iloc[{"smallest": 0, "median": len(own) // 2, "largest": -1}[which]]
     title = METHODS[method] + f", rank {rank}" * bool(rank)
-    return f"{title}\n{which} Err {trial['error']:.2f}", _coefficients(*_simulated(study, trial["seed"]), method, rank)
+    return f"{title}\n{which} Err {trial['error']:.2f}", _coefficients(
+        *_simulated(study, trial["seed"]), method, rank
+    )

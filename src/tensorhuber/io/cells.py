@@ -15,7 +15,10 @@ MISSING = {"", "n/a", "na", "n.a.", "#n/a", "nan", "null", "-", "–", "—", ".
 _SIGNS = str.maketrans({"−": "-", "’": "'"})
 # For each decimal mark, a number that may have thousands marked by the other, a space or an apostrophe.
 _NUMBERS = {
-    mark: re.compile(rf"[+-]?(?=\{mark}?\d)(\d*|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)(\{mark}\d*)?(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+    mark: re.compile(
+        rf"[+-]?(?=\{mark}?\d)(\d*|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)(\{mark}\d*)?(e[+-]?\d+)?",
+        re.ASCII | re.IGNORECASE,
+    )
     for mark, other in (".,", ",.")
 }
 
@@ -35,15 +38,33 @@ def as_number(cell: str, mark: str) -> float:
 
 def decimal_votes(cells: Sequence[str]) -> dict[str, int]:
     """For each mark, the cells that are numbers only with it."""
-    valid = [(bool(np.isfinite(as_number(cell, "."))), bool(np.isfinite(as_number(cell, ",")))) for cell in cells if "." in cell or "," in cell]
+    valid = [
+        (bool(np.isfinite(as_number(cell, "."))), bool(np.isfinite(as_number(cell, ","))))
+        for cell in cells
+        if "." in cell or "," in cell
+    ]
     return {".": valid.count((True, False)), ",": valid.count((False, True))}
 
 
 def date_readings(cells: Sequence[str]) -> list[Array]:
     """The cells as seconds, in each single format that fits them all."""
     with warnings.catch_warnings(action="ignore"):
-        guesses = {guess_datetime_format(cell, dayfirst=first) for cell in list(dict.fromkeys(cells))[:50] for first in (False, True)}
-    formats = {layout for layout in guesses if layout and not layout.startswith("%Y-%d") and not layout.startswith("%Y/%d")}
+        guesses = {
+            guess_datetime_format(cell, dayfirst=first)
+            for cell in list(dict.fromkeys(cells))[:50]
+            for first in (False, True)
+        }
+    formats = {
+        layout
+        for layout in guesses
+        if layout and not layout.startswith("%Y-%d") and not layout.startswith("%Y/%d")
+    }
     formats |= {"ISO8601", "%H:%M", "%H:%M:%S", "%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"}
-    dates = [pd.to_datetime(list(cells), format=layout, errors="coerce", utc=True) for layout in sorted(formats)]
-    return [(found - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy() for found in dates if not found.isna().any()]
+    dates = [
+        pd.to_datetime(list(cells), format=layout, errors="coerce", utc=True) for layout in sorted(formats)
+    ]
+    return [
+        (found - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()
+        for found in dates
+        if not found.isna().any()
+    ]

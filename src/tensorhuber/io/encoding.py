@@ -24,7 +24,8 @@ def learn_encoding(table: Table, names: Sequence[str], categorical: Sequence[str
         encoding[name] = levels = sorted(set(table.labels(name).tolist()), key=tidy)
         if len(levels) > min(MOST_LEVELS, max(len(table) // 2, 2)):
             raise ValueError(
-                f"{table.source}: column {name!r} is text with {len(levels)} different values, such as {levels[0]!r}, "
+                f"{table.source}: column {name!r} is text with {len(levels)} different values, "
+                f"such as {levels[0]!r}, "
                 "which is too many for categories. If they are numbers, write them without units."
             )
     return encoding
@@ -39,6 +40,8 @@ def encode(table: Table, encoding: Encoding) -> pd.DataFrame | None:
             continue
         cells = np.array([tidy(cell) for cell in table.text(name)])
         if (unknown := ~np.isin(cells, [tidy(level) for level in levels])).any():
-            raise ValueError(f"{table.where(name, unknown)} is new to the model, which knows {', '.join(levels)}.")
+            raise ValueError(
+                f"{table.where(name, unknown)} is new to the model, which knows {', '.join(levels)}."
+            )
         columns |= {f"{name}={level}": (cells == tidy(level)).astype(float) for level in levels[1:]}
     return pd.DataFrame(columns) if columns else None

@@ -19,7 +19,9 @@ def find_files(places: Sequence[Path]) -> list[Path]:
         if where.is_dir() and suffix_of(where) != ".zarr":
             found = list(_walk(where))
         else:
-            found = [where] if where.exists() else [Path(name) for name in glob.glob(str(where), recursive=True)]  # noqa: PTH207
+            found = (
+                [where] if where.exists() else [Path(name) for name in glob.glob(str(where), recursive=True)]
+            )
         for path in found:
             # A header and its data are one image.
             if image := header_of(path) if MODULES.get(suffix_of(path), "raster") == "raster" else path:
@@ -38,7 +40,9 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 def natural(path: Path) -> tuple[list[object], Path]:
     """A key that sorts 2 before 10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]+)", str(path)))], path
+    return [
+        int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]+)", str(path)))
+    ], path
 
 
 def file_ids(files: Sequence[Path]) -> list[str]:
@@ -47,7 +51,9 @@ def file_ids(files: Sequence[Path]) -> list[str]:
     return [path.absolute().relative_to(root).as_posix()[: -len(suffix_of(path)) or None] for path in files]
 
 
-def match(table: Table, files: Sequence[Path], column: str | None, other: Sequence[str]) -> tuple[str, list[int]]:
+def match(
+    table: Table, files: Sequence[Path], column: str | None, other: Sequence[str]
+) -> tuple[str, list[int]]:
     """The id column, and each row's file. Without `column`, it is the one that fits and is not among `other`."""
     keys = [_keys(name, path.name) for name, path in zip(file_ids(files), files)]
     column = column or _id_column(table, keys, other)
@@ -56,14 +62,26 @@ def match(table: Table, files: Sequence[Path], column: str | None, other: Sequen
     claims = _claims(ids, keys)
     problems = []
     if missing := [name for name in ids if not claims[tidy(name)]]:
-        problems.append(f"No file matches {len(missing)} id(s) in column {column!r}: {listed(missing)}. Add the files, or remove the rows.")
-    if several := [f"{name} ({listed(files[k].name for k in claims[tidy(name)])})" for name in ids if len(claims[tidy(name)]) > 1]:
-        problems.append(f"Several files match {listed(several)}. Choose one for each with a pattern, such as 'scans/**/*_T1w.nii.gz'.")
+        problems.append(
+            f"No file matches {len(missing)} id(s) in column {column!r}: {listed(missing)}. "
+            "Add the files, or remove the rows."
+        )
+    if several := [
+        f"{name} ({listed(files[k].name for k in claims[tidy(name)])})"
+        for name in ids
+        if len(claims[tidy(name)]) > 1
+    ]:
+        problems.append(
+            f"Several files match {listed(several)}. "
+            "Choose one for each with a pattern, such as 'scans/**/*_T1w.nii.gz'."
+        )
     owners = defaultdict(list)
     for name in ids:
         for index in claims[tidy(name)]:
             owners[index].append(name)
-    if shared := [f"{files[index].name} ({listed(names)})" for index, names in owners.items() if len(names) > 1]:
+    if shared := [
+        f"{files[index].name} ({listed(names)})" for index, names in owners.items() if len(names) > 1
+    ]:
         problems.append(f"Several ids match {listed(shared)}. Put the files' full names in the table.")
     if problems:
         raise ValueError(" ".join(problems))
@@ -76,8 +94,13 @@ def require_distinct(table: Table, column: str) -> None:
     lines = defaultdict(list)
     for name, line in zip(table.text(column), table.lines):
         lines[tidy(name)].append((name, line))
-    if twice := [f"{rows[0][0]} (rows {listed(line for _, line in rows)})" for rows in lines.values() if len(rows) > 1]:
-        raise ValueError(f"{table.source} has duplicate ids in column {column!r}: {listed(twice)}. Give each image one row.")
+    if twice := [
+        f"{rows[0][0]} (rows {listed(line for _, line in rows)})" for rows in lines.values() if len(rows) > 1
+    ]:
+        raise ValueError(
+            f"{table.source} has duplicate ids in column {column!r}: {listed(twice)}. "
+            "Give each image one row."
+        )
 
 
 def listed(items: Iterable[object], most: int = 10) -> str:
@@ -122,7 +145,13 @@ def _id_column(table: Table, keys: list[dict[str, int]], other: Sequence[str]) -
     best = [name for name, (count, _) in fits.items() if count >= max(fit[0] for fit in fits.values()) * 0.9]
     if not best:
         example = max(keys[0], key=lambda key: (keys[0][key], -len(key)))
-        raise ValueError(f"No column of {table.source} matches the files' names, such as {example!r}. Add a column of ids, and name it with --id.")
+        raise ValueError(
+            f"No column of {table.source} matches the files' names, such as {example!r}. "
+            "Add a column of ids, and name it with --id."
+        )
     if any(fits[name][1] != fits[best[0]][1] for name in best):
-        raise ValueError(f"Columns {listed(map(repr, best))} all match the files' names, in different ways. Choose one with --id.")
+        raise ValueError(
+            f"Columns {listed(map(repr, best))} all match the files' names, in different ways. "
+            "Choose one with --id."
+        )
     return best[0]

@@ -27,13 +27,17 @@ from tensorhuber.io.staging import replacing_file
 FORMAT, VERSION = "tensorhuber model", 1
 ESTIMATORS = {kind.__name__: kind for kind in (KruskalRegressor, TensorClassifier, TensorRegressor)}
 # The names and fields of these classes are part of the format.
-PARTS = {kind.__name__: kind for kind in (Critic, ImageModel, Information, Logistic, Mixture, Poisson, Screen)}
+PARTS = {
+    kind.__name__: kind for kind in (Critic, ImageModel, Information, Logistic, Mixture, Poisson, Screen)
+}
 
 
 def save(model: Any, path: str | PathLike[str]) -> None:
     """Write a fitted estimator to `path`. An earlier file is replaced only once the new one is whole."""
     if isinstance(model, str | PathLike) or ESTIMATORS.get(type(model).__name__) is not type(model):
-        raise ValueError(f"save(model, path) takes one of {', '.join(ESTIMATORS)}, not a {type(model).__name__}.")
+        raise ValueError(
+            f"save(model, path) takes one of {', '.join(ESTIMATORS)}, not a {type(model).__name__}."
+        )
     check_is_fitted(model, "coef_")
     arrays: dict[str, Any] = {}
     settings = model.get_params(deep=False)
@@ -42,9 +46,19 @@ def save(model: Any, path: str | PathLike[str]) -> None:
         try:
             settings[name] = _packed(str(value) if name == "device" and value is not None else value, arrays)
         except TypeError:
-            warnings.warn(f"{name} is code, which a model file does not hold. The loaded model predicts the same, and has {name}=None.", stacklevel=2)
+            warnings.warn(
+                f"{name} is code, which a model file does not hold. "
+                f"The loaded model predicts the same, and has {name}=None.",
+                stacklevel=2,
+            )
             settings[name] = None
-    header = {"format": FORMAT, "version": VERSION, "estimator": type(model).__name__, "settings": settings, "state": state}
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "estimator": type(model).__name__,
+        "settings": settings,
+        "state": state,
+    }
     with replacing_file(Path(path)) as new, new.open("wb") as stream:
         np.savez(stream, header=np.array(json.dumps(header).encode()), **arrays)
 
@@ -62,13 +76,17 @@ def load(path: str | PathLike[str]) -> Any:
         elif header["version"] > VERSION:
             problem = f"has format version {header['version']}, newer than this tensorhuber reads ({VERSION}). Upgrade it"
         else:
-            model = ESTIMATORS[header["estimator"]](**{name: _unpacked(value, arrays) for name, value in header["settings"].items()})
+            model = ESTIMATORS[header["estimator"]](
+                **{name: _unpacked(value, arrays) for name, value in header["settings"].items()}
+            )
             vars(model).update({name: _unpacked(value, arrays) for name, value in header["state"].items()})
             return model
     except PermissionError:
         raise
     except Exception as error:
-        raise ValueError(f"{path} is cut off, damaged or not a tensorhuber model ({error}). Copy or save it again.") from error
+        raise ValueError(
+            f"{path} is cut off, damaged or not a tensorhuber model ({error}). Copy or save it again."
+        ) from error
     raise ValueError(f"{path} {problem}.")
 
 
@@ -86,11 +104,17 @@ def _packed(value: Any, arrays: dict[str, Any]) -> Any:
         arrays[f"array{len(arrays)}"] = value
         return ["array", f"array{len(arrays) - 1}"]
     if isinstance(value, np.ndarray | list | tuple | range):
-        return ["objects" if isinstance(value, np.ndarray) else "list" if isinstance(value, list) else "tuple", each(value)]
+        return [
+            "objects" if isinstance(value, np.ndarray) else "list" if isinstance(value, list) else "tuple",
+            each(value),
+        ]
     if isinstance(value, dict):
         return ["dict", [each(pair) for pair in value.items()]]
     if isinstance(value, pd.DataFrame):
-        return ["table", [each([name, str(column.dtype), column.to_numpy()]) for name, column in value.items()]]
+        return [
+            "table",
+            [each([name, str(column.dtype), column.to_numpy()]) for name, column in value.items()],
+        ]
     if is_dataclass(value) and type(value).__name__ in PARTS:
         return [type(value).__name__, each(getattr(value, field.name) for field in fields(value))]
     if type(value).__name__ in _splitters() and type(value).__module__.startswith("sklearn."):
@@ -106,7 +130,11 @@ def _unpacked(value: Any, arrays: dict[str, Any]) -> Any:
         return np.asarray(arrays[contents])
     if kind in ("dict", "table"):
         rows = [[_unpacked(item, arrays) for item in row] for row in contents]
-        return dict(rows) if kind == "dict" else pd.DataFrame({name: pd.Series(cells, dtype=dtype) for name, dtype, cells in rows})
+        return (
+            dict(rows)
+            if kind == "dict"
+            else pd.DataFrame({name: pd.Series(cells, dtype=dtype) for name, dtype, cells in rows})
+        )
     items = [_unpacked(item, arrays) for item in contents]
     if kind == "splitter":
         splitter = object.__new__(_splitters()[items[0]])
@@ -118,4 +146,8 @@ def _unpacked(value: Any, arrays: dict[str, Any]) -> Any:
 
 
 def _splitters() -> dict[str, Any]:
-    return {name: kind for name, kind in vars(model_selection).items() if isinstance(kind, type) and hasattr(kind, "split")}
+    return {
+        name: kind
+        for name, kind in vars(model_selection).items()
+        if isinstance(kind, type) and hasattr(kind, "split")
+    }

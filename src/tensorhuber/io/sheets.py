@@ -32,7 +32,12 @@ def read_grids(path: Path) -> list[Grid]:
             raise ValueError(f"{path} is a spreadsheet format that is not read. Save it as xlsx or CSV.")
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             return _worksheets(path)
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"], smart_quotes_to=None).unicode_markup or ""
+        text = (
+            UnicodeDammit(
+                path.read_bytes(), user_encodings=["utf-8", "windows-1252"], smart_quotes_to=None
+            ).unicode_markup
+            or ""
+        )
     if "\0" in text:
         raise ValueError(f"{path} is not text. Save the table as CSV in UTF-8, or as xlsx.")
     grids = []
@@ -47,13 +52,17 @@ def _worksheets(path: Path) -> list[Grid]:
     with ZipFile(path) as archive:
         _check_bytes(path, sum(member.file_size for member in archive.infolist()))
     grids, count = [], 0
-    with closing(needed("openpyxl", "io", "Reading xlsx").load_workbook(path, read_only=True, data_only=True)) as book:
+    with closing(
+        needed("openpyxl", "io", "Reading xlsx").load_workbook(path, read_only=True, data_only=True)
+    ) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()
             grids.append(Grid([], ""))
             for number, row in enumerate(sheet.iter_rows(), 1):
                 if (count := count + len(row) + 1) > MOST_SHEET_CELLS:
-                    raise ValueError(f"{path} has over {MOST_SHEET_CELLS:,} cells. Save the columns that you need as CSV.")
+                    raise ValueError(
+                        f"{path} has over {MOST_SHEET_CELLS:,} cells. Save the columns that you need as CSV."
+                    )
                 grids[-1].rows.append((number, [_shown(cell) for cell in row]))
     return grids
 
@@ -67,4 +76,7 @@ def _shown(cell: Any) -> str:
 
 def _check_bytes(path: Path, size: int) -> None:
     if size > MOST_BYTES:
-        raise ValueError(f"{path} holds {size / 1e6:,.0f} MB, and the limit for a table is {MOST_BYTES / 1e6:.0f} MB. Keep only the columns that you need.")
+        raise ValueError(
+            f"{path} holds {size / 1e6:,.0f} MB, and the limit for a table is {MOST_BYTES / 1e6:.0f} MB. "
+            "Keep only the columns that you need."
+        )

@@ -17,5 +17,7 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 def _inert(cell: Any) -> Any:
     if isinstance(cell, str):
-        return f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) or cell.startswith(("\t", "\r")) else cell
+        return (
+            f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) or cell.startswith(("\t", "\r")) else cell
+        )
     return "" if pd.isna(cell) else cell

@@ -113,7 +113,11 @@ def read_study(
     schema = _schema_of(model)
     places = [Path(images)] if isinstance(images, str | PathLike) else [Path(name) for name in images or ()]
     where = places[0] if len(places) == 1 else None
-    is_stacked = where is not None and not paths and (where.is_file() or (where.is_dir() and files.suffix_of(where) == ".zarr"))
+    is_stacked = (
+        where is not None
+        and not paths
+        and (where.is_file() or (where.is_dir() and files.suffix_of(where) == ".zarr"))
+    )
     stack = StackedFile(where) if where and is_stacked else None
     own = stack.variables if stack and table is None else {}
     if model is None:
@@ -121,15 +125,28 @@ def read_study(
             responses, covariates = ["y"], covariates or ["Z"] * ("Z" in own)
             groups = groups or ("groups" if "groups" in own else None)
         if not responses or not (table or own):
-            raise ValueError("Name the table with --table and its column to predict with --response, or give a file with arrays X and y.")
+            raise ValueError(
+                "Name the table with --table and its column to predict with --response, "
+                "or give a file with arrays X and y."
+            )
         if both := set(map(tidy, responses)) & set(map(tidy, covariates)):
-            raise ValueError(f"{both.pop()!r} is both a response and a covariate. Remove it from the covariates.")
+            raise ValueError(
+                f"{both.pop()!r} is both a response and a covariate. Remove it from the covariates."
+            )
     else:
         covariates = list(schema["encoding"])
         if covariates and not (table or own):
-            raise ValueError(f"The model needs the covariates {matching.listed(covariates)}. Give them with --table.")
+            raise ValueError(
+                f"The model needs the covariates {matching.listed(covariates)}. Give them with --table."
+            )
     wanted = [*responses, *covariates, *filter(None, (groups, time))]
-    rows = read_table(table, [*wanted, *filter(None, (id, paths))]) if table else stack.table([*wanted, *filter(None, [id])]) if stack and wanted else None
+    rows = (
+        read_table(table, [*wanted, *filter(None, (id, paths))])
+        if table
+        else stack.table([*wanted, *filter(None, [id])])
+        if stack and wanted
+        else None
+    )
     if rows and not table:
         responses, covariates = (_expanded(rows, names) for names in (responses, covariates))
     if stray := set(map(tidy, categorical)) - set(map(tidy, covariates)):
@@ -141,30 +158,62 @@ def read_study(
         usable = np.flatnonzero(~np.any([rows.missing(name) for name in responses], axis=0)).tolist()
         if not usable:
             raise ValueError(f"{rows.source} has no row with a value for {matching.listed(responses)}.")
-        notes += [f"{len(rows) - len(usable)} row(s) with no response were left out."] * (len(usable) < len(rows))
+        notes += [f"{len(rows) - len(usable)} row(s) with no response were left out."] * (
+            len(usable) < len(rows)
+        )
     shape = None if model is None else model.ignored_.shape
     if stack:
         # NumPy's files with an array X follow the library, where samples come first.
-        axis = 0 if sample_axis is None and "X" in own and files.suffix_of(stack.path) == ".npz" and not variable else sample_axis
+        axis = (
+            0
+            if sample_axis is None and "X" in own and files.suffix_of(stack.path) == ".npz" and not variable
+            else sample_axis
+        )
         found = _from_stack(stack, rows, usable, id, bool(table), (shape, variable, axis), notes)
     else:
-        found = _from_files(places, rows and rows.take(usable), id, paths, [*responses, *covariates], variable, notes)
+        found = _from_files(
+            places, rows and rows.take(usable), id, paths, [*responses, *covariates], variable, notes
+        )
     X, geometry, rows = found.X, found.geometry, found.rows
     if shape:
         first = X.paths[0] if isinstance(X, FileStack) else Path(str(images))
-        check_match(first, Image(np.broadcast_to(0, X.shape[1:]), geometry), shape, Geometry(**schema["geometry"]), "the model")
+        check_match(
+            first,
+            Image(np.broadcast_to(0, X.shape[1:]), geometry),
+            shape,
+            Geometry(**schema["geometry"]),
+            "the model",
+        )
 
-    encoding = schema["encoding"] if model is not None else learn_encoding(rows, covariates, categorical) if rows else {}
+    encoding = (
+        schema["encoding"]
+        if model is not None
+        else learn_encoding(rows, covariates, categorical)
+        if rows
+        else {}
+    )
     if rows and groups:
         rows.require(groups)
     axes = dict(geometry.axes) if geometry.axes and model is None else None
     samples = Samples(X, memory_limit=memory_limit, axes=axes)
     samples = samples if found.chosen is None else samples[found.chosen]
-    samples = samples.described(encode(rows, encoding) if rows else None, rows.labels(groups) if rows and groups else None)
+    samples = samples.described(
+        encode(rows, encoding) if rows else None, rows.labels(groups) if rows and groups else None
+    )
     y, task = _response(rows, responses, task) if rows and responses else (None, task or "regression")
     samples.schema = {"geometry": asdict(geometry), "encoding": encoding, "responses": responses}
     lines = np.array(rows.lines) if rows else np.arange(len(samples))
-    return Study(samples, y, task, responses, found.ids, lines, rows.times(time) if rows and time else None, geometry, notes)
+    return Study(
+        samples,
+        y,
+        task,
+        responses,
+        found.ids,
+        lines,
+        rows.times(time) if rows and time else None,
+        geometry,
+        notes,
+    )
 
 
 @dataclass(frozen=True)
@@ -178,21 +227,43 @@ class _Found:
     chosen: Array | None = None
 
 
-def _from_files(where: list[Path], rows: Table | None, id: str | None, paths: str | None, other: list[str], variable: str | None, notes: list[str]) -> _Found:
+def _from_files(
+    where: list[Path],
+    rows: Table | None,
+    id: str | None,
+    paths: str | None,
+    other: list[str],
+    variable: str | None,
+    notes: list[str],
+) -> _Found:
     if paths and rows:
         matching.require_distinct(rows, paths)
-        found = [(where[0] if where else Path(rows.source).parent) / name.replace("\\", "/") for name in rows.text(paths)]
+        found = [
+            (where[0] if where else Path(rows.source).parent) / name.replace("\\", "/")
+            for name in rows.text(paths)
+        ]
         if absent := [path for path in found if not path.exists()]:
-            raise ValueError(f"{len(absent)} file(s) in column {paths!r} do not exist: {matching.listed(absent)}. Correct the paths.")
-        order, ids = sorted(range(len(found)), key=lambda row: matching.natural(found[row])), rows.text(id or paths)
+            raise ValueError(
+                f"{len(absent)} file(s) in column {paths!r} do not exist: {matching.listed(absent)}. "
+                "Correct the paths."
+            )
+        order, ids = (
+            sorted(range(len(found)), key=lambda row: matching.natural(found[row])),
+            rows.text(id or paths),
+        )
     elif not where or paths:
-        raise ValueError("Give the images as a folder, a pattern or a file, or give --table and its column of --paths.")
+        raise ValueError(
+            "Give the images as a folder, a pattern or a file, or give --table and its column of --paths."
+        )
     elif rows:
         every = matching.find_files(where)
         id, places = matching.match(rows, every, id, other)
         found, order, ids = [every[place] for place in places], np.argsort(places).tolist(), rows.text(id)
         if unused := sorted(set(range(len(every))) - set(places)):
-            notes.append(f"{len(unused)} file(s) with no usable row were left out: {matching.listed(every[k].name for k in unused)}.")
+            notes.append(
+                f"{len(unused)} file(s) with no usable row were left out: "
+                f"{matching.listed(every[k].name for k in unused)}."
+            )
     else:
         found = matching.find_files(where)
         order, ids = list(range(len(found))), matching.file_ids(found)
@@ -200,7 +271,15 @@ def _from_files(where: list[Path], rows: Table | None, id: str | None, paths: st
     return _Found(X, X.geometry, rows and rows.take(order), [ids[row] for row in order])
 
 
-def _from_stack(stack: StackedFile, rows: Table | None, usable: list[int], id: str | None, is_apart: bool, layout: tuple[Any, ...], notes: list[str]) -> _Found:
+def _from_stack(
+    stack: StackedFile,
+    rows: Table | None,
+    usable: list[int],
+    id: str | None,
+    is_apart: bool,
+    layout: tuple[Any, ...],
+    notes: list[str],
+) -> _Found:
     if rows is None:
         X, geometry = stack.images(None, *layout)
         return _Found(X, geometry, None, [str(row) for row in range(X.shape[0])])
@@ -210,10 +289,15 @@ def _from_stack(stack: StackedFile, rows: Table | None, usable: list[int], id: s
         matching.require_distinct(rows.take(usable), id)
         known, wanted = {tidy(name): place for place, name in enumerate(own)}, rows.take(usable).text(id)
         if missing := [name for name in wanted if tidy(name) not in known]:
-            raise ValueError(f"{stack.path} has no image for {len(missing)} id(s): {matching.listed(missing)}. Remove their rows.")
+            raise ValueError(
+                f"{stack.path} has no image for {len(missing)} id(s): {matching.listed(missing)}. "
+                "Remove their rows."
+            )
         places = np.array([known[tidy(name)] for name in wanted])
     elif is_apart:
-        notes.append(f"{stack.path.name} has no ids, so its images were taken in the order of the table's rows.")
+        notes.append(
+            f"{stack.path.name} has no ids, so its images were taken in the order of the table's rows."
+        )
     X, geometry = stack.images(length, *layout)
     order = np.argsort(places)
     rows = rows.take([usable[row] for row in order])
@@ -227,14 +311,21 @@ def _response(rows: Table, names: list[str], task: str | None) -> tuple[Array, s
     if len(names) > 1 and task == "classification":
         raise ValueError("A classifier takes one response. Name one column.")
     if len(names) > 1 or task == "regression" or rows.is_numeric(names[0]):
-        y = rows.numbers(names[0]) if len(names) == 1 else np.column_stack([rows.numbers(name) for name in names])
+        y = (
+            rows.numbers(names[0])
+            if len(names) == 1
+            else np.column_stack([rows.numbers(name) for name in names])
+        )
         if task == "regression" or y.ndim > 1 or (task is None and len(np.unique(y)) != 2):
             return y, "regression"
         if (y == y.round()).all():
             return y.astype(int), "classification"
     labels = rows.labels(names[0])
     if len(set(labels)) > max(len(rows) // 2, 2):
-        raise ValueError(f"{rows.source}: column {names[0]!r} has too many values for classes, such as {str(labels[0])!r}. If they are numbers, write them without units.")
+        raise ValueError(
+            f"{rows.source}: column {names[0]!r} has too many values for classes, "
+            f"such as {str(labels[0])!r}. If they are numbers, write them without units."
+        )
     return labels, "classification"
 
 

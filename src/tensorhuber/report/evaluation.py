@@ -43,7 +43,9 @@ def evaluate(model: Any, samples: Samples, y: Array, split: Split, done: Callabl
     blank = Samples(np.zeros((len(y), 1)), samples.covariates, split.units)
     covariates, ridge = _baselines(model, len(samples.shape) - 1)
     entrants = {"model": (model, samples), "covariates": (covariates, blank), "ridge": (ridge, samples)}
-    predictions = {name: np.zeros(y.shape if classes is None else (len(y), len(classes))) for name in entrants}
+    predictions = {
+        name: np.zeros(y.shape if classes is None else (len(y), len(classes))) for name in entrants
+    }
     for test in split.tests:
         train = np.delete(np.arange(len(y)), test)
         for name, (estimator, data) in entrants.items():
@@ -53,32 +55,58 @@ def evaluate(model: Any, samples: Samples, y: Array, split: Split, done: Callabl
             if classes is None:
                 predictions[name][test] = fitted.predict(data[test])
             else:
-                predictions[name][np.ix_(test, classes.searchsorted(fitted.classes_))] = fitted.predict_proba(data[test])
+                predictions[name][np.ix_(test, classes.searchsorted(fitted.classes_))] = fitted.predict_proba(
+                    data[test]
+                )
         done()
 
     level = model.quantile if getattr(model, "loss", "") == "quantile" else None
     measure = "Brier score" if classes is not None else "pinball loss" if level else "MAE"
     losses = {name: _losses(y, values, classes, level) for name, values in predictions.items()}
-    scores = {name: _scores(y, values, classes) | {measure: float(losses[name].mean())} for name, values in predictions.items()}
+    scores = {
+        name: _scores(y, values, classes) | {measure: float(losses[name].mean())}
+        for name, values in predictions.items()
+    }
     # With several responses, each counts in units of its own error.
     units = np.maximum(losses["covariates"].mean(axis=0), 1e-300)
-    model_loss, base_loss = ((losses[name] / units).mean(axis=1) * units.mean() for name in ("model", "covariates"))
+    model_loss, base_loss = (
+        (losses[name] / units).mean(axis=1) * units.mean() for name in ("model", "covariates")
+    )
     gain = _gain(base_loss - model_loss, split.units)
     typical = np.minimum(base_loss, 5 * np.quantile(base_loss, 0.8)).mean()
-    verdict = "help" if gain[1] > TRIVIAL * typical else "add nothing" if gain[2] <= SMALL * typical else "cannot tell"
-    confusion = None if classes is None else confusion_matrix(y, classes[predictions["model"].argmax(axis=1)]).tolist()
+    verdict = (
+        "help"
+        if gain[1] > TRIVIAL * typical
+        else "add nothing"
+        if gain[2] <= SMALL * typical
+        else "cannot tell"
+    )
+    confusion = (
+        None
+        if classes is None
+        else confusion_matrix(y, classes[predictions["model"].argmax(axis=1)]).tolist()
+    )
     return Evaluation(split, predictions, scores, measure, gain, verdict, confusion)
 
 
 def _baselines(model: Any, order: int) -> tuple[Any, Any]:
     """The covariates under the model's own loss, and plain ridge on the flattened images."""
     settings = model.get_params()
-    flat = {"unordered": tuple(range(order)), "screen": False, "mask": settings.get("mask"), "device": model.device}
+    flat = {
+        "unordered": tuple(range(order)),
+        "screen": False,
+        "mask": settings.get("mask"),
+        "device": model.device,
+    }
     if is_classifier(model):
         weights = {"class_weight": model.class_weight}
-        return TensorClassifier("smooth", loss=model.loss, **weights), TensorClassifier("smooth", loss="logistic", **weights, **flat)
+        return TensorClassifier("smooth", loss=model.loss, **weights), TensorClassifier(
+            "smooth", loss="logistic", **weights, **flat
+        )
     own = {"loss": model.loss, "quantile": settings.get("quantile", 0.5)}
-    return TensorRegressor("smooth", **own), TensorRegressor("smooth", **(own if model.loss in ("poisson", "quantile") else {"loss": "squared"}), **flat)
+    return TensorRegressor("smooth", **own), TensorRegressor(
+        "smooth", **(own if model.loss in ("poisson", "quantile") else {"loss": "squared"}), **flat
+    )
 
 
 def _losses(y: Array, predicted: Array, classes: Array | None, level: float | None) -> Array:
@@ -91,9 +119,16 @@ def _losses(y: Array, predicted: Array, classes: Array | None, level: float | No
 def _scores(y: Array, predicted: Array, classes: Array | None) -> dict[str, float]:
     if classes is None:
         errors = np.abs(y - predicted)
-        return {"MAE": float(errors.mean()), "median error": float(np.median(errors)), "RMSE": float(np.sqrt((errors**2).mean()))}
+        return {
+            "MAE": float(errors.mean()),
+            "median error": float(np.median(errors)),
+            "RMSE": float(np.sqrt((errors**2).mean())),
+        }
     auc = np.mean([roc_auc_score(y == label, chances) for label, chances in zip(classes, predicted.T)])
-    return {"AUC": float(auc), "balanced accuracy": float(balanced_accuracy_score(y, classes[predicted.argmax(axis=1)]))}
+    return {
+        "AUC": float(auc),
+        "balanced accuracy": float(balanced_accuracy_score(y, classes[predicted.argmax(axis=1)])),
+    }
 
 
 def _gain(gains: Array, units: Array | None) -> tuple[float, float, float]:
@@ -101,6 +136,8 @@ def _gain(gains: Array, units: Array | None) -> tuple[float, float, float]:
     units = np.arange(len(gains)) if units is None else units
     sums, sizes, rng = np.bincount(units, gains), np.bincount(units), np.random.default_rng(0)
     draws = (rng.integers(len(sums), size=len(sums)) for _ in range(N_RESAMPLES))
-    spread = np.std([sums[draw].sum() / sizes[draw].sum() for draw in draws]) * np.sqrt(len(sums) / (len(sums) - 1))
+    spread = np.std([sums[draw].sum() / sizes[draw].sum() for draw in draws]) * np.sqrt(
+        len(sums) / (len(sums) - 1)
+    )
     half = stdtrit(len(sums) - 1, 0.975) * spread
     return float(gains.mean()), float(gains.mean() - half), float(gains.mean() + half)

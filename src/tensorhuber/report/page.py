@@ -15,7 +15,11 @@ from tensorhuber.report.results import Results
 
 MOST_MAPS = 10
 MOST_SUSPECTS = 6
-ANSWERS = {"help": "The images help", "add nothing": "The images add nothing", "cannot tell": "The data cannot tell whether the images help"}
+ANSWERS = {
+    "help": "The images help",
+    "add nothing": "The images add nothing",
+    "cannot tell": "The data cannot tell whether the images help",
+}
 
 
 def render(results: Results) -> str:
@@ -26,14 +30,20 @@ def render(results: Results) -> str:
         for name, *pair in zip(names, model.coef_.reshape(-1, *shape), model.pattern_.reshape(-1, *shape))
     ]
     fits = []
-    for name, observed, predicted in zip(names, table.filter(regex="^observed"), table.filter(regex="^prediction")):
+    for name, observed, predicted in zip(
+        names, table.filter(regex="^observed"), table.filter(regex="^prediction")
+    ):
         if results.study.task == "regression" and table[predicted].notna().all():
-            draw = lambda ax, o=observed, p=predicted: plotting.predicted_against_observed(table[o], table[p], ax, verdicts=table["verdict"])  # noqa: E731
+            draw = lambda ax, o=observed, p=predicted: plotting.predicted_against_observed(
+                table[o], table[p], ax, verdicts=table["verdict"]
+            )
             fits.append((name, _picture(draw)))
     is_screened = "outlyingness" in table
     suspects = table[~table["verdict"].isin(["ok", "filled"])]
     selection = getattr(model, "selection_", None)
-    environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
+    )
     environment.filters["number"] = _number
     return environment.get_template("page.html").render(
         summary=results.summary,
@@ -44,7 +54,9 @@ def render(results: Results) -> str:
         n_suspects=len(suspects),
         suspects=_suspects(results, suspects),
         effects=list(zip(model.covariate_names_, model.covariate_coef_.T)),
-        selection=None if selection is None else selection.astype(object).where(selection.notna(), None).to_dict("records"),
+        selection=None
+        if selection is None
+        else selection.astype(object).where(selection.notna(), None).to_dict("records"),
     )
 
 
@@ -61,8 +73,20 @@ def _suspects(results: Results, suspects: Any) -> list[dict[str, Any]]:
     for row, record in zip(chosen.index, chosen.to_dict("records")):
         difference = samples.read(np.array([row]))[0] - usual.astype(float)
         picture = _picture(lambda ax, values=difference: _draw_map(values, ax, results.model.axes_), 4.4, 3.3)
-        observed, predicted = ([value for name, value in record.items() if name.startswith(kind)] for kind in ("observed", "prediction"))
-        shown.append({"id": record["id"], "verdict": record["verdict"], "weight": record["weight"], "observed": observed, "predicted": predicted, "picture": picture})
+        observed, predicted = (
+            [value for name, value in record.items() if name.startswith(kind)]
+            for kind in ("observed", "prediction")
+        )
+        shown.append(
+            {
+                "id": record["id"],
+                "verdict": record["verdict"],
+                "weight": record["weight"],
+                "observed": observed,
+                "predicted": predicted,
+                "picture": picture,
+            }
+        )
     return shown
 
 

@@ -19,7 +19,9 @@ from tensorhuber.io.spreadsheets import write_csv
 from tensorhuber.io.study import Study
 from tensorhuber.report.evaluation import Evaluation
 
-FILES = re.compile(r"model\.npz|samples\.csv|summary\.json|report\.html|(coefficients|pattern)(-\d+)?\.(np[yz]|nii(\.gz)?|tif|img|hdr|mat|h5|hdf5?|zarr)")
+FILES = re.compile(
+    r"model\.npz|samples\.csv|summary\.json|report\.html|(coefficients|pattern)(-\d+)?\.(np[yz]|nii(\.gz)?|tif|img|hdr|mat|h5|hdf5?|zarr)"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,11 @@ class Results:
         held_out = self.evaluations[0].predictions["model"] if self.evaluations else None
         columns: dict[str, Any] = {"id": study.ids}
         if study.task == "classification":
-            columns |= {"observed": y, "prediction": model.diagnosis_["prediction"], "residual": model.diagnosis_["residual"]}
+            columns |= {
+                "observed": y,
+                "prediction": model.diagnosis_["prediction"],
+                "residual": model.diagnosis_["residual"],
+            }
             if held_out is not None:
                 errors = (y[:, None] == model.classes_) - held_out
                 residual = errors[:, 1] if len(model.classes_) == 2 else errors.max(axis=1)
@@ -57,10 +63,18 @@ class Results:
                 columns |= probability_columns(model, held_out)
         else:
             if held_out is None:
-                held_out = np.full(y.shape, np.nan) if diagnosis is None else diagnosis.filter(like="prediction").to_numpy().reshape(y.shape)
-            columns |= response_columns(study.responses, observed=y, prediction=held_out, residual=y - held_out)
+                held_out = (
+                    np.full(y.shape, np.nan)
+                    if diagnosis is None
+                    else diagnosis.filter(like="prediction").to_numpy().reshape(y.shape)
+                )
+            columns |= response_columns(
+                study.responses, observed=y, prediction=held_out, residual=y - held_out
+            )
         if diagnosis is not None:
-            return pd.DataFrame(columns).join(diagnosis[["weight", "verdict", "outlyingness", "missing", "replaced"]])
+            return pd.DataFrame(columns).join(
+                diagnosis[["weight", "verdict", "outlyingness", "missing", "replaced"]]
+            )
         sizes = np.abs(y - model.predict(self.samples)) / (model.scale_ or np.finfo(float).tiny ** 0.5)
         weight = model.c / np.maximum(sizes, model.c) if model.loss == "huber" else 1.0
         return pd.DataFrame(columns | {"weight": weight, "verdict": np.where(sizes > 3.5, "outlier", "ok")})
@@ -68,7 +82,17 @@ class Results:
     @cached_property
     def summary(self) -> dict[str, Any]:
         model = self.model
-        fitted = ("rank", "blend", "strength", "classes", "criterion", "scale", "intercept", "covariate_coef", "covariate_coef_std")
+        fitted = (
+            "rank",
+            "blend",
+            "strength",
+            "classes",
+            "criterion",
+            "scale",
+            "intercept",
+            "covariate_coef",
+            "covariate_coef_std",
+        )
         summary = {
             "method": self.method,
             "task": self.study.task,
@@ -80,14 +104,22 @@ class Results:
             **{name: getattr(model, f"{name}_") for name in fitted if hasattr(model, f"{name}_")},
             "verdict": self.evaluations[0].verdict if self.evaluations else None,
             "cross_validation": [
-                {"split": e.split.name, "reason": e.split.reason, "scores": e.scores, "measure": e.measure,
-                 "gain": dict(zip(("estimate", "low", "high"), e.gain)), "verdict": e.verdict, "confusion": e.confusion}
+                {
+                    "split": e.split.name,
+                    "reason": e.split.reason,
+                    "scores": e.scores,
+                    "measure": e.measure,
+                    "gain": dict(zip(("estimate", "low", "high"), e.gain)),
+                    "verdict": e.verdict,
+                    "confusion": e.confusion,
+                }
                 for e in self.evaluations
             ],
             "samples": self.table["verdict"].value_counts().to_dict(),
             "notes": self.notes,
             "command": self.command,
-            "versions": {name: version(name) for name in ("tensorhuber", "numpy", "scipy", "scikit-learn")} | {"python": platform.python_version()},
+            "versions": {name: version(name) for name in ("tensorhuber", "numpy", "scipy", "scikit-learn")}
+            | {"python": platform.python_version()},
         }
         return json.loads(json.dumps(summary, default=lambda value: value.tolist()))
 
@@ -96,7 +128,11 @@ class Results:
         save(self.model, folder / "model.npz")
         for name, maps in (("coefficients", self.model.coef_), ("pattern", self.model.pattern_)):
             np.save(folder / f"{name}.npy", maps)
-            parts = {name: maps} if maps.shape == self.samples.shape[1:] else {f"{name}-{k}": part for k, part in enumerate(maps)}
+            parts = (
+                {name: maps}
+                if maps.shape == self.samples.shape[1:]
+                else {f"{name}-{k}": part for k, part in enumerate(maps)}
+            )
             for stem, values in parts.items() if self.study.geometry.suffix != ".npy" else ():
                 self.study.write_map(folder / stem, values)
         write_csv(folder / "samples.csv", self.table)
@@ -106,7 +142,11 @@ class Results:
 def response_columns(responses: list[str], **values: Array) -> dict[str, Array]:
     """Columns of a table. With several responses, each name ends in its response's."""
     suffixes = [f" {name}" for name in responses] if len(responses) > 1 else [""]
-    return {name + suffix: array.reshape(len(array), -1)[:, k] for k, suffix in enumerate(suffixes) for name, array in values.items()}
+    return {
+        name + suffix: array.reshape(len(array), -1)[:, k]
+        for k, suffix in enumerate(suffixes)
+        for name, array in values.items()
+    }
 
 
 def probability_columns(model: Any, chances: Array) -> dict[str, Array]:

@@ -28,7 +28,9 @@ class Split:
 def outer_splits(study: Study, samples: Samples, n_folds: int, seed: int) -> list[Split]:
     """The split to lead with, and shuffled folds as well where those would flatter the model."""
     n, groups = len(study.ids), group_codes(samples)
-    labels = np.unique(np.asarray(study.y), return_inverse=True)[1] if study.task == "classification" else None
+    labels = (
+        np.unique(np.asarray(study.y), return_inverse=True)[1] if study.task == "classification" else None
+    )
     if study.time is not None:
         return [_blocked(np.unique(study.time, return_inverse=True)[1], groups, None, n_folds, "time")]
     tests = deal(n, n_folds, groups, labels, np.random.default_rng(seed))
@@ -37,16 +39,24 @@ def outer_splits(study: Study, samples: Samples, n_folds: int, seed: int) -> lis
     shuffled, sketch = Split(f"{len(tests)} shuffled folds", tests, None), _sketch(samples)
     for places in (np.argsort(np.argsort(study.lines)), np.arange(n)):
         order = np.argsort(places)
-        if (likeness := _likeness(sketch[order], np.asarray(study.y)[order], None if labels is None else labels[order])) > ALIKE:
+        if (
+            likeness := _likeness(
+                sketch[order], np.asarray(study.y)[order], None if labels is None else labels[order]
+            )
+        ) > ALIKE:
             reason = (
-                f"Neighbouring rows are unusually alike (correlation {likeness:.2f}), as in a time series. Shuffled folds "
-                "then test on near copies of the training samples and flatter the model, so the blocked score comes first."
+                f"Neighbouring rows are unusually alike (correlation {likeness:.2f}), as in a time series. "
+                "Shuffled folds "
+                "then test on near copies of the training samples and flatter the model, "
+                "so the blocked score comes first."
             )
             return [_blocked(places, None, labels, n_folds, "rows", reason), shuffled]
     return [shuffled]
 
 
-def _blocked(moments: Array, groups: Array | None, labels: Array | None, n_folds: int, what: str, reason: str = "") -> Split:
+def _blocked(
+    moments: Array, groups: Array | None, labels: Array | None, n_folds: int, what: str, reason: str = ""
+) -> Split:
     """Samples of one moment or one group stay together. With `labels`, each class is cut on its own."""
     if groups is not None:
         moments = np.argsort(np.argsort(np.bincount(groups, moments) / np.bincount(groups)))[groups]
@@ -57,7 +67,10 @@ def _blocked(moments: Array, groups: Array | None, labels: Array | None, n_folds
     folds = (shares * n_folds).astype(int)
     tests = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
     if len(tests) < 2:
-        raise ValueError("Nearly all samples have one time, so no block can be held out. Use a finer --time column, or none.")
+        raise ValueError(
+            "Nearly all samples have one time, so no block can be held out. "
+            "Use a finer --time column, or none."
+        )
     units = np.unique((shares * n_folds * -(-N_BLOCKS // n_folds)).astype(int), return_inverse=True)[1]
     return Split(f"{len(tests)} contiguous blocks of {what}", tests, units, reason)
 
@@ -65,7 +78,9 @@ def _blocked(moments: Array, groups: Array | None, labels: Array | None, n_folds
 def _sketch(samples: Samples) -> Array:
     """A few cells of every image."""
     cells = np.random.default_rng(0).permutation(int(np.prod(samples.shape[1:])))[:256]
-    return np.nan_to_num(samples.blocks().join(lambda block, _: block[:, cells]).astype(float), posinf=0, neginf=0)
+    return np.nan_to_num(
+        samples.blocks().join(lambda block, _: block[:, cells]).astype(float), posinf=0, neginf=0
+    )
 
 
 def _likeness(sketch: Array, y: Array, labels: Array | None) -> float:
@@ -75,5 +90,8 @@ def _likeness(sketch: Array, y: Array, labels: Array | None) -> float:
     rest = ranks - known @ np.linalg.lstsq(known, ranks)[0]
     # A table sorted by its response says nothing about time.
     is_sorted = labels is not None or (np.diff(y, axis=0) >= 0).all() or (np.diff(y, axis=0) <= 0).all()
-    found = [(values[1:] * values[:-1]).sum() / max((values**2).sum(), 1e-9) for values in ([rest] if is_sorted else [rest, known])]
+    found = [
+        (values[1:] * values[:-1]).sum() / max((values**2).sum(), 1e-9)
+        for values in ([rest] if is_sorted else [rest, known])
+    ]
     return float(max(found)) if max(found) > 3 / np.sqrt(len(y)) else 0.0
