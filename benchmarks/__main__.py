@@ -4,9 +4,10 @@ import re
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import kruskal
+from benchmarks import damage, family, kruskal, real, scale, self_tuning, timings
 
-SUITES = {**kruskal.SUITES}
+MODULES = kruskal, self_tuning, real, damage, family, scale, timings
+SUITES = {name: suite for module in MODULES for name, suite in module.SUITES.items()}
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 

@@ -1,18 +1,15 @@
 """The paper's estimator: speed, depth of the minimum, large input and accuracy."""
 
-import warnings
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from joblib import Parallel, delayed
 from scipy.stats import gmean
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, cross_val_predict
 from threadpoolctl import threadpool_limits
 
 from benchmarks import problems
-from benchmarks.measure import Table, peak_bytes, timed
+from benchmarks.measure import Table, each, iteration_seconds, peak_bytes, short_fit, timed
 from benchmarks.rivals import algorithm1, tensorly_cp
 from tensorhuber import KruskalRegressor, Samples
 from tensorhuber.datasets import STUDIES, cross, simulate
@@ -46,7 +43,7 @@ def minimum(data: Path | None) -> Table:
     cases = [problems.ordinary(seed) for seed in range(100)]
     cases += [problems.difficult(seed, data) for seed in range(100, 200)]
     kinds = defaultdict(list)
-    for kind, ratio in Parallel(n_jobs=-1)(delayed(_against_baseline)(case) for case in cases):
+    for kind, ratio in each(_against_baseline, [(case,) for case in cases]):
         kinds[kind].append(ratio)
     for kind, ratios in kinds.items():
         within = [sum(ratio <= limit for ratio in ratios) for limit in (1.001, 1.01)]
@@ -60,17 +57,11 @@ def large(_: Path | None) -> Table:
     flat, signal = X.reshape(1000, -1), problems.low_rank(X.shape[1:], 5, rng).ravel().astype(np.float32)
     y = flat @ signal + rng.standard_t(3, 1000)
 
-    def fit(max_iter: int) -> KruskalRegressor:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return KruskalRegressor(5, n_init=1, max_iter=max_iter).fit(X, y)
-
     for mean in (0, 5, 1000):
         X += np.float32(mean - X[0].mean())
         with threadpool_limits(1):
             read = timed(np.matmul, flat, signal, repeats=9)[0]
-        (short, few), (long, many) = timed(fit, 2, repeats=3), timed(fit, 22, repeats=3)
-        iteration = (long - short) / (many.n_iter_ - few.n_iter_)
-        share = peak_bytes(fit, 2) / X.nbytes
+        iteration, share = iteration_seconds(X, y, 5), peak_bytes(short_fit, X, y, 5, 2) / X.nbytes
         yield [mean, f"{read * 1e3:.0f}", f"{iteration * 1e3:.0f}", f"{iteration / read:.2f}", f"{share:.3f}"]
 
 

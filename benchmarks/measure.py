@@ -1,11 +1,18 @@
 """Clocks and memory gauges."""
 
+import threading
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import psutil
+from joblib import Parallel, delayed
+from sklearn.exceptions import ConvergenceWarning
+
+from tensorhuber import KruskalRegressor
 
 Table = Iterator[list[Any]]
 
@@ -28,3 +35,36 @@ def peak_bytes(function: Callable[..., Any], *arguments: Any) -> int:
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def peak_resident(function: Callable[..., Any], *arguments: Any) -> tuple[int, Any]:
+    """How far a call raises the process's resident memory, sampled every 10 ms, and its result."""
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch).start()
+    try:
+        result = function(*arguments)
+    finally:
+        done.set()
+    return max(sizes) - sizes[0], result
+
+
+def each(function: Callable[..., Any], cases: list[tuple]) -> list[Any]:
+    """Call `function` with each case's arguments, one case a core."""
+    return Parallel(n_jobs=-1)(delayed(function)(*case) for case in cases)
+
+
+def short_fit(X: Any, y: np.ndarray, rank: int, max_iter: int) -> KruskalRegressor:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return KruskalRegressor(rank, n_init=1, max_iter=max_iter).fit(X, y)
+
+
+def iteration_seconds(X: Any, y: np.ndarray, rank: int) -> float:
+    """The cost of one more iteration of KTR-Hub."""
+    (short, few), (long, many) = (timed(short_fit, X, y, rank, count, repeats=3) for count in (2, 22))
+    return (long - short) / (many.n_iter_ - few.n_iter_)

@@ -4,10 +4,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from conftest import block_problem, rms, scores
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tensorhuber import KruskalRegressor, Samples, TensorRegressor
+from tests.conftest import block_problem, rms, scores
 
 N = 200
 

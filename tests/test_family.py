@@ -1,9 +1,8 @@
-"""Classes, counts, quantiles, Tucker, penalties and standard errors, against other libraries where they overlap."""
+"""Classes, counts, quantiles, Tucker, penalties and standard errors, against other libraries."""
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from conftest import block_problem, low_rank_problem, scores
 from numpy.linalg import norm
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
@@ -12,6 +11,7 @@ from sklearn import linear_model
 from sklearn.metrics import roc_auc_score
 
 from tensorhuber import KruskalRegressor, Samples, TensorClassifier, TensorRegressor
+from tests.conftest import block_problem, low_rank_problem, scores
 
 
 @pytest.fixture

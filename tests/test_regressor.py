@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from conftest import block_problem, low_rank_problem, rms, scores
 from numpy.linalg import norm
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GroupKFold, PredefinedSplit, TimeSeriesSplit
@@ -10,6 +9,7 @@ from sklearn.model_selection import GroupKFold, PredefinedSplit, TimeSeriesSplit
 from tensorhuber import KruskalRegressor, Samples, TensorRegressor, datasets
 from tensorhuber._selection import race
 from tensorhuber._solvers.batch import Rating
+from tests.conftest import block_problem, low_rank_problem, rms, scores
 
 
 @pytest.fixture(scope="module")

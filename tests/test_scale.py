@@ -10,7 +10,6 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from conftest import block_problem, rms
 from numpy.linalg import norm
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -19,6 +18,7 @@ from tensorhuber._data import cluster
 from tensorhuber._formats import stack
 from tensorhuber._solvers import ridge
 from tensorhuber.cli import main
+from tests.conftest import block_problem, rms
 
 X, Z, y, B = block_problem(150, (8, 7, 6), blur=0.6)
 X = X.astype(np.float32)
@@ -118,7 +118,8 @@ def test_torch_runs_every_solver(monkeypatch, model):
 def test_a_model_from_a_device_loads_without_torch(tmp_path):
     torch = pytest.importorskip("torch")
     save(KruskalRegressor(device=torch.device("cpu")).fit(X, y), tmp_path / "model.npz")
-    code = "import sys, tensorhuber as t; m = t.load(sys.argv[1]); m.predict(m.coef_[None]); sys.exit('torch' in sys.modules)"
+    code = "import sys, tensorhuber as t; m = t.load(sys.argv[1]); m.predict(m.coef_[None])"
+    code += "; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, tmp_path / "model.npz"], check=True)
     with pytest.raises(ValueError, match="CUDA GPUs"):
         KruskalRegressor(device="cuda:99").fit(X, y)

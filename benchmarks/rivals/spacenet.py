@@ -1,4 +1,4 @@
-"""nilearn's `SpaceNetRegressor` with total variation and L1. It takes no covariates, so they are regressed out first."""
+"""nilearn's `SpaceNetRegressor` with total variation and L1. Covariates are regressed out first."""
 
 import warnings
 

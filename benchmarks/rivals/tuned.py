@@ -1,4 +1,4 @@
-"""Rivals as a careful user would run them: holes mean-filled, X centred and scaled, settings from inner folds.
+"""Rivals as a careful user would run them: holes mean-filled, X centred and scaled, and tuned.
 
 Each takes training X, y and groups (or None) and new X, and returns predictions.
 """

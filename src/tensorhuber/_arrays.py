@@ -23,7 +23,7 @@ def like(template: Array, values: Array) -> Array:
     if not is_tensor(template):
         return np.asarray(host(values), template.dtype)
     if not is_tensor(values):
-        values = space(template).from_numpy(np.require(values, requirements="CW"))
+        values = space(template).from_numpy(np.require(values, requirements=("C", "W")))
     return values.to(template.device, template.dtype)
 
 
@@ -42,7 +42,7 @@ def double(array: Array) -> Array:
 
 
 def product(left: Array, right: Array) -> Array:
-    """``left @ right`` for matrices and vectors. NumPy's @ holds the interpreter's lock for a short result."""
+    """``left @ right`` for matrices and vectors. NumPy's @ holds the GIL for a short result."""
     return np.dot(left, right) if isinstance(left, np.ndarray) else left @ right
 
 

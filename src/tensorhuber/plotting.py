@@ -113,7 +113,7 @@ def factor_profiles(model: Any, mode: int | str = 0, ax: Axes | None = None) -> 
 def predicted_against_observed(
     observed: Any, predicted: Any, ax: Axes | None = None, *, verdicts: Any = None
 ) -> Axes:
-    """Draw predictions against observations, coloured by the `verdicts` of `diagnose`. Use held-out predictions."""
+    """Draw held-out predictions against observations, coloured by the `verdicts` of `diagnose`."""
     ax, observed, predicted = _canvas(ax), np.asarray(observed, float), np.asarray(predicted, float)
     low, high = _window(np.append(observed, predicted))
     ax.plot([low, high], [low, high], color="0.7", linewidth=0.8, zorder=0)
@@ -123,7 +123,7 @@ def predicted_against_observed(
 
 
 def outlier_map(diagnosis: Any, ax: Axes | None = None) -> Axes:
-    """Draw residuals against the outlyingness of images, from a table of `diagnose` or a model's `diagnosis_`."""
+    """Draw residuals against the outlyingness of images, from a table of `diagnose` or a model."""
     table, ax = getattr(diagnosis, "diagnosis_", diagnosis), _canvas(ax)
     table = table.assign(residual=table.filter(like="residual").iloc[:, 0]).dropna(subset="residual")
     if table.empty:
@@ -185,7 +185,7 @@ def _label(axis: Any, name: str, coordinates: Array, length: int = 0) -> None:
     """Cells are drawn at their indices, so that any coordinates will do. In a montage they repeat."""
     size = len(coordinates)
     starts = np.arange(0, max(length, size), size + 1)
-    ticks = MaxNLocator(max(6 // len(starts), 2), integer=True).tick_values(0, size - 1)
+    ticks: Array = MaxNLocator(max(6 // len(starts), 2), integer=True).tick_values(0, size - 1)
     ticks = ticks[(ticks >= 0) & (ticks < size * (1 if len(starts) == 1 else 0.8))]
     axis.set_ticks(np.add.outer(starts, ticks).ravel())
     axis.set_major_formatter(
@@ -246,7 +246,7 @@ def _scatter(
     for verdict in sorted(
         set(verdicts), key=lambda name: list(COLOURS).index(name) if name in COLOURS else 0
     ):
-        style = {
+        style: dict[str, Any] = {
             "color": COLOURS.get(verdict, COLOURS["ok"]),
             "s": 14,
             "alpha": 0.8,

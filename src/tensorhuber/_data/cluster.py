@@ -31,7 +31,7 @@ def _client() -> Any:
 
 
 def spread_out(source: Any) -> Any:
-    """A Dask array of `source`. Workers open a file themselves, and only an array in memory is sent to them."""
+    """A Dask array of `source`. Workers open files themselves. Only an array in memory is sent."""
     import dask.array as da
     from dask import delayed
 
@@ -133,6 +133,6 @@ def _packed(block: Array) -> Array:
 
 def _local(part: Array, start: int, memory_limit: int, steps: list[Any]) -> LocalBlocks:
     blocks = LocalBlocks.of(_packed(part).reshape(len(part), part[:1].size), memory_limit, start)
-    for step in steps:
-        blocks = blocks.derive(*step, keep=False)
+    for step, width, template in steps:
+        blocks = blocks.derive(step, width, template, keep=False)
     return blocks

@@ -66,7 +66,7 @@ def kernel(store: Store, covariance: Callable[[Array], Array]) -> Array:
 
 
 def row_scores(block: Array, coefs: Array, ignored: Array) -> Array:
-    """(n, cells) and (q, cells) give (n, q), in float64 and a sample at a time, so that its batch cannot matter."""
+    """(n, cells) and (q, cells) give (n, q), in float64 and row by row, so a batch cannot matter."""
     holes = np.flatnonzero(ignored)
     if is_tensor(block) and not holes.size:
         return np.concatenate(

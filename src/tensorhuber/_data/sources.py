@@ -76,7 +76,7 @@ def read(source: Any, rows: slice | Array) -> Array:
 
 
 def reader(source: Any, rows: slice) -> Callable[[], Array]:
-    """A function that reads `rows`, and can be sent to another process. It holds a path where there is one."""
+    """A function that reads `rows` in another process. It holds a path where there is one."""
     if isinstance(source, FileStack):
         return partial(
             _read_files,

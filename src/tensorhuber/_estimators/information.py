@@ -79,7 +79,7 @@ class Information:
 
     @cached_property
     def _root(self) -> Array:
-        """A root of the parameters' covariance, without the directions that only rescale or rotate factors."""
+        """A root of the parameters' covariance, without directions that only rescale or rotate."""
         sizes = np.sqrt(np.where(self.gram.diagonal() > 0, self.gram.diagonal(), np.inf)).astype(np.float64)
         values, vectors = np.linalg.eigh(self.gram / sizes / sizes[:, None])
         kept = values > 20 * np.finfo(self.gram.dtype).eps * max(values[-1], 1)

@@ -205,7 +205,7 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
             f"N = {self._information.total:g}: "
             f"scale {self.scale_:.4g}, criterion {self.criterion_:.6g}\n\n"
             + (f"{table.to_string(float_format='{:.4g}'.format)}\n\n" if len(table) else "")
-            + f"{clear.sum()} of {clear.size} cells have a 95% interval without zero. By chance about 5% would."
+            + f"{clear.sum()} of {clear.size} cells have a 95% interval without zero. By chance 5% would."
         )
 
     def __sklearn_tags__(self) -> Tags:

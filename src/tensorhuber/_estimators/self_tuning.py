@@ -142,7 +142,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         return None
 
     def _stand_in(self, eta: Array, y: Array, is_alone: bool) -> tuple[Any, Array]:
-        """For a scorer: an estimator that predicts from these linear predictors, and the y that goes with it."""
+        """For a scorer: an estimator that predicts from these linear predictors, and its y."""
         raise NotImplementedError
 
     def _columns(self, eta: Array, Y: Array | None) -> dict[str, Array]:

@@ -44,7 +44,7 @@ def plan_of(model: Any, shape: tuple[int, ...]) -> Plan:
     for value in model.rank if is_tuple else [model.rank]:
         checks.require_count("rank", value, optional=not is_tuple)
         checks.require("rank", model.rank, (value or 1) <= MOST_RANK, f"at most {MOST_RANK}")
-    rank = tuple(map(int, model.rank)) if is_tuple else model.rank and int(model.rank)
+    rank: Any = tuple(map(int, model.rank)) if is_tuple else model.rank and int(model.rank)
     if is_tuple:
         checks.require(
             "rank",
@@ -73,8 +73,9 @@ def plan_of(model: Any, shape: tuple[int, ...]) -> Plan:
 def ordered_modes(unordered: Any, samples: Samples) -> tuple[bool, ...]:
     order, names = len(samples.shape) - 1, list(samples.axes or ())
     ordered = [True] * order
-    for mode in [] if unordered is None else [unordered] if np.isscalar(unordered) else unordered:
-        index = names.index(mode) if mode in names else mode
+    modes: Any = [] if unordered is None else [unordered] if np.isscalar(unordered) else unordered
+    for mode in modes:
+        index: Any = names.index(mode) if mode in names else mode
         is_valid = (
             isinstance(index, Integral) and not isinstance(index, bool) and -order <= int(index) < order
         )

@@ -81,7 +81,7 @@ def open_image(
     fits: Callable[[tuple[int, ...]], bool] = bool,
     found: dict[str, Any] | None = None,
 ) -> Image:
-    """Without `variable`, a container's image is X, or else its only array of the most modes whose shape `fits`."""
+    """Without `variable`, a container's image is X, or its one array of most modes that `fits`."""
     suffix = suffix_of(path)
     with reading(path):
         if suffix in CONTAINERS:

@@ -1,4 +1,4 @@
-"""The absolute value, rounded as a logarithmic barrier rounds it, so that Newton's method can follow it to the kink."""
+"""The absolute value, rounded as by a logarithmic barrier, so that Newton's method reaches the kink."""
 
 import numpy as np
 

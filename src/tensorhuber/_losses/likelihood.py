@@ -60,7 +60,7 @@ class Logistic(Loss):
 
 @dataclass(frozen=True)
 class Poisson(Loss):
-    """Counts with a log link. `scale`² is their overdispersion, and counts beyond `guard` deviations are distrusted."""
+    """Counts with a log link and overdispersion `scale`². Those beyond `guard` deviations lose trust."""
 
     guard: float = np.inf
 
@@ -74,9 +74,8 @@ class Poisson(Loss):
     def value(self, y: Array, eta: Array) -> Array:
         squares = deviance(y, eta) / self.scale**2
         if np.isfinite(self.guard):
-            squares = np.minimum(squares, self.guard**2) + self.guard**2 * np.log(
-                np.maximum(squares / self.guard**2, 1)
-            )
+            top = self.guard**2
+            squares = np.minimum(squares, top) + top * (1 - top / np.maximum(squares, top))
         return squares / 2 + np.log(self.scale)
 
     def quadratic(self, y: Array, eta: Array) -> tuple[Array, Array]:

@@ -122,13 +122,14 @@ class Mixture(_Rejecting):
 
     def _standard_value(self, e: Array) -> Array:
         e = np.abs(e)
-        return 2 * np.log(np.maximum(e / _FAR, 1)) - np.log(self._densities(np.minimum(e, _FAR)).sum(axis=0))
+        beyond = (_FAR / _WIDTHS[-1, 0]) ** 2 * np.log(np.maximum(e / _FAR, 1))
+        return beyond - np.log(self._densities(np.minimum(e, _FAR)).sum(axis=0))
 
     def _densities(self, e: Array) -> Array:
         return np.array(self.shares)[:, None] / _WIDTHS * np.exp(np.maximum(e**2 / (-2 * _WIDTHS**2), -200))
 
 
 def robust_scale(residuals: Array, weights: Array) -> float:
-    """A standard deviation that resists a quarter of outliers, and does not vanish when half of y is one value."""
+    """A standard deviation that resists a quarter of outliers, and survives half of y being equal."""
     upper = weighted_quantile(np.abs(residuals), weights, 0.72)
     return max(typical_size(residuals, weights), upper / 3, LEAST_SCALE)

@@ -19,7 +19,7 @@ LEAST_VARIANCE = 1e-4
 
 @dataclass(frozen=True)
 class ImageModel:
-    """Of standardised images, flattened. `axes` has an orthogonal matrix for each mode, or None for cosines."""
+    """Of standardised, flattened images. `axes` has each mode's rotation, or None for cosines."""
 
     shape: tuple[int, ...]
     axes: tuple[Array | None, ...]
@@ -50,7 +50,7 @@ class ImageModel:
         return cls(shape, tuple(axes), variances + np.float32(LEAST_VARIANCE * (variances.mean() or 1)))
 
     def pull(self, images: Array, power: float = -1) -> Array:
-        """Multiply each image by a power of the covariance. The default, its inverse, shows what is out of place."""
+        """Multiply each image by a power of the covariance. Its inverse shows what is out of place."""
         return self._turn(self._turn(images) * like(images, self.variances**power), inverse=True)
 
     def filled(self, images: Array, holes: Array) -> Array:
@@ -72,7 +72,7 @@ class ImageModel:
         return np.vecdot(target, self._solve(holes, 10 * target)) / 10 * size[:, 0] ** 2
 
     def _solve(self, holes: Array, target: Array) -> Array:
-        """Conjugate gradients on the precision within `holes`. Each image stops on its own, whatever its batch."""
+        """Conjugate gradients on the precision within `holes`. Each image stops on its own."""
         result, live = np.zeros_like(target), np.flatnonzero(holes.any(axis=1))
         marks = holes[live].astype(np.float32)
         residual, enough = target[live] * marks, 1e-3 * marks.sum(axis=1)

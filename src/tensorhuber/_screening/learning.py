@@ -107,7 +107,7 @@ def _refitted(screen: Screen, images: Array, usable: Array, is_natural: bool = F
 
 
 def _jumps_recur(screen: Screen, images: Array) -> bool:
-    """Whether images jump in the same cells, as at a scatter peak. That is the instrument's nature, and no damage."""
+    """Whether images jump in the same cells, as at a scatter peak, which is no damage."""
     if len(images) < 4:
         return False
     look = screen.look(images)
@@ -121,7 +121,7 @@ def _jumps_recur(screen: Screen, images: Array) -> bool:
 def _are_smooth(
     images: Array, holes: Array, shape: tuple[int, ...], ordered: tuple[bool, ...], usable: Array
 ) -> Array:
-    """A model learned from striped images takes stripes for normal, but their neighbouring cells give them away."""
+    """A model learned from striped images takes stripes for normal. Neighbouring cells reveal them."""
     tensors, smooth = np.where(holes, np.nan, images).reshape(-1, *shape), np.ones(len(images), bool)
     for mode in np.flatnonzero(np.array(ordered) & (np.array(shape) > 1)):
         steps = np.diff(tensors, axis=mode + 1).reshape(len(images), -1) ** 2
@@ -167,7 +167,7 @@ def _limit(peaks: Array, values: Array, least: float) -> float:
         low, middle = np.quantile(logs[logs <= limit], [0.12, 0.48])
         limit = middle + (6 + 100 / len(logs)) * (middle - low) / 1.06
     high = np.sort(values[values > 3])
-    gaps = np.flatnonzero(high[1:-10] > 1.6 * high[:-11]) if len(high) > 11 else []
+    gaps = np.flatnonzero(high[1:-10] > 1.6 * high[:-11])
     if len(gaps) and len(high) - gaps[0] < 0.05 * values.size:
         limit = min(limit, np.log(1.4 * high[gaps[0]]))
     return float(np.clip(np.exp(min(limit, 20)), least, FARTHEST / 100))

@@ -1,4 +1,4 @@
-"""The frozen screen: it finds missing and corrupt cells, fills them, and measures how unusual each image is."""
+"""The frozen screen: it finds and fills damaged cells, and measures how unusual each image is."""
 
 from dataclasses import dataclass, replace
 
@@ -152,7 +152,7 @@ class Screen:
             sizes[live] = look.sizes
             if not attempt:
                 peaks[:, 1] = np.where(holes.any(axis=1), look.peaks[:, 1], peaks[:, 1])
-            alarmed = np.flatnonzero(look.peaks[:, 1] > limits[1]) if attempt < MOST_ROUNDS else []
+            alarmed = np.flatnonzero((look.peaks[:, 1] > limits[1]) & (attempt < MOST_ROUNDS))
             for place in alarmed:
                 jumps = look.jumps[place] / look.gains[place, 1]
                 seeds = jumps > max(limits[1], 0.45 * jumps.max())

@@ -93,11 +93,12 @@ def survey(
         raise ValueError(
             f"X has no observed cell in {rows}: all that the model uses are NaN. Drop those samples."
         )
-    return Survey(*columns, patches={row: patch for part in parts for row, patch in part[1].items()})  # type: ignore[misc]
+    fields: list[Any] = [*columns, {row: patch for part in parts for row, patch in part[1].items()}]
+    return Survey(*fields)
 
 
 def _cautious(screen: Screen, coef: Array, scores: Array, fills: Array) -> Array:
-    """Filling an image unlike any in training is a guess. If it makes a score far out, holes get the usual values."""
+    """Filling a strange image is a guess. If it makes a score far out, holes get the usual values."""
     usual, weights = coef @ screen.centre, coef * screen.unit
     plain, distance = scores - np.vecdot(fills, weights), np.abs(scores - usual)
     return np.where(
@@ -108,7 +109,7 @@ def _cautious(screen: Screen, coef: Array, scores: Array, fills: Array) -> Array
 
 
 def usual_covariates(Z: Array) -> tuple[Array, Array]:
-    """Each covariate's median and robust deviation. One that is mostly constant is judged by its other values."""
+    """Each covariate's median and robust deviation, for which values at the median do not count."""
     middle = np.median(Z, axis=0)
     distances = np.abs(Z - middle).T
     return middle, np.array(

@@ -36,7 +36,7 @@ MOST_DOUBLE_CELLS = 2**25
 
 @dataclass(frozen=True)
 class Request:
-    """`Y` is (responses, N). `scorer` takes a response's number, a fold's rows and their linear predictors."""
+    """`Y` is (responses, N). `scorer` takes a response's number, a fold's rows and their scores."""
 
     samples: Samples
     Z: Array
@@ -149,7 +149,7 @@ def _held_out_loss(request: Request, trust: Array, fitted: Fitted) -> float:
 
 
 def _revised_trust(request: Request, fitted: Fitted) -> Array | None:
-    """Trust without the rejected samples, and less where much is in doubt. None if that would change little."""
+    """No trust in rejected samples, and less where much is in doubt. None if little would change."""
     rejected = fitted.suspicion.suspect & misfits(request, fitted).any(axis=1)
     variances = np.array([response.critic.loss.scale**2 for response in fitted.responses])
     trust = fitted.trust * ~rejected / (1 + (fitted.doubts / variances).max(axis=1))
@@ -216,7 +216,7 @@ class _Tuning:
     def _batch(self, index: int, trust: Array) -> tuple[Batch, Judge]:
         request, (y, level, unit) = self._request, self._scaled[index]
         weights, given = request.weights * trust, request.scorer
-        scorer = given and (lambda rows, eta: given(index, rows, eta * unit + level))
+        scorer = None if given is None else lambda rows, eta: given(index, rows, eta * unit + level)
         judge = Judge(request.folds, y, weights, request.task.measure, scorer)
         training = request.folds.training
         return Batch(

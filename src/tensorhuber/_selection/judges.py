@@ -20,7 +20,7 @@ RANKING_WEIGHT = 0.4
 
 
 def huber(y: Array, eta: Array, weights: Array, _: Array) -> Array:
-    """Huber's criterion at its best scale: about the absolute error, but it wastes less on small residuals."""
+    """Huber's criterion at its best scale: like the absolute error, but less noisy."""
     return _criterion(y - eta, weights, 0.732)
 
 

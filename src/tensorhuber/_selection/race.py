@@ -25,7 +25,7 @@ CHEAP_STEP = 2e8
 
 @dataclass(frozen=True)
 class Plan:
-    """What the user's settings ask for. With `chooses_loss`, the convex opening may prove better than the loss."""
+    """What the settings ask for. With `chooses_loss`, the convex opening may replace the loss."""
 
     structure: str
     rank: int | tuple[int, ...] | None = None

@@ -15,7 +15,7 @@ WILD = 2.0
 
 @dataclass(frozen=True)
 class Critic:
-    """One response's held-out errors: their `loss` and `bias`, and the `middle` and `spread` of the predictions."""
+    """The `loss` and `bias` of held-out errors, and the `middle` and `spread` of the predictions."""
 
     loss: Loss
     bias: float

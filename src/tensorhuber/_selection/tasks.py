@@ -77,7 +77,7 @@ class QuantileRegression(Regression):
         )
 
     def _in_two_steps(self, batch: Batch, judge: Judge, plan: Plan) -> Outcome:
-        """A far quantile uses few of the samples. So find the centre with all of them, and then the way from there."""
+        """A far quantile uses few samples. So find the centre with all, and then the way from there."""
         first = replace(judge, measure=judges.huber, scorer=None)
         centre = Race(
             replace(batch, loss=Mixture(), rate=first), first, replace(plan, chooses_loss=True), shrinks=True

@@ -14,7 +14,7 @@ from tensorhuber._losses.base import Loss, Working
 
 
 class Rating(NamedTuple):
-    """A held-out loss, the least gain on it that is worth having, and each independent unit's `terms` of it."""
+    """A held-out loss, the least gain on it worth having, and each independent unit's `terms`."""
 
     value: float
     margin: float

@@ -71,7 +71,7 @@ def descend(
     offset: Array | float = 0.0,
     first: float = 0.3,
 ) -> State:
-    """Minimise from `state`, with the rounding falling from `first` to `precision`. `offset` is added to the fit."""
+    """Minimise from `state` as the rounding falls from `first` to `precision`. `offset` adds to η."""
     store, basis, work = batch.store, batch.basis, state.work
     (_, linked), q = state.form.layout(batch.ordered), len(state.beta)
     width, theta, fitted = len(linked), np.append(state.form.vector(), state.beta), state.fitted

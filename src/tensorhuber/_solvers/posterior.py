@@ -70,7 +70,7 @@ class Posterior:
             self._factor = Cholesky.damped(kernel, 1 / weights[self._rows])
         else:
             gram = jacobian.gram(weights)
-            # Rounding in the Gram matrix must not outweigh the prior along directions that only rescale factors.
+            # Rounding must not outweigh the prior along directions that only rescale factors.
             rounding = 2 * np.finfo(host(gram[:0]).dtype).eps * host(double(gram.diagonal()))
             gram = double(gram)
             for offset in (-1, 1):
@@ -96,7 +96,7 @@ class Posterior:
         return (self._factor.log_determinant - self._prior.log_determinant) / 2
 
     def uncertainty(self) -> tuple[Array, Array, Array]:
-        """Each sample's leverage, and the prior variance that the data removed from each entry and difference."""
+        """Each sample's leverage, and the prior variance that each entry and difference has lost."""
         root, leverage = self._factor.inverse_root(), np.zeros(len(self._weights))
         if self._is_dual:
             leverage[self._rows] = 1 - row_squares(root) / self._weights[self._rows]

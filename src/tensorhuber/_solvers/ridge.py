@@ -27,7 +27,7 @@ MOST_STEPS = 60
 
 @dataclass(frozen=True)
 class Solved:
-    """`coefs` gives B of some fits, on the device, and `left_out` each sample's leave-one-out mean and variance."""
+    """`coefs` gives B of some fits, on the device, and `left_out` leave-one-out means and variances."""
 
     fitted: Array
     betas: Array
@@ -206,7 +206,7 @@ def _ratio(top: Array, bottom: Array) -> Array:
 
 
 def _sketch(store: Store) -> tuple[Array, Array]:
-    """Nyström's approximation of X's covariance: V with VᵀV just below it, and each cell's remaining variance."""
+    """Nyström's sketch of X's covariance: V with VᵀV just below it, and each cell's other variance."""
     count = min(
         store.n_cells,
         SKETCH_ROWS,

@@ -36,10 +36,12 @@ class _Shape:
 
 
 class SmoothSearch:
-    """It starts from plain ridge. `sketch` makes a first choice, and `refine` a better one. `best` is the choice so far.
+    """`best` starts as plain ridge. `sketch` makes a first choice, and `refine` a better one.
 
     Between reweightings all priors are compared on the same weights, at one factorisation each.
     """
+
+    best: Candidate
 
     def __init__(self, batch: Batch) -> None:
         self._batch, self._work = batch, batch.working_at(batch.empty.fitted)

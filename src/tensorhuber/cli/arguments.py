@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
-EXAMPLE = "example: tensorhuber fit scans/ --table participants.tsv --response age --covariates sex,site --out results/"
+EXAMPLE = "example: tensorhuber fit scans/ --table people.tsv --response age --covariates sex --out results/"
 
 
 def parser() -> ArgumentParser:

@@ -2,6 +2,7 @@
 
 import time
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def run(options: Namespace) -> None:
     study = datasets.STUDIES["cross"]
     truth = study.signal()
     X, Z, y = datasets.simulate(truth, study.n_samples, study.noise, options.seed)
-    models = {
+    models: dict[str, Any] = {
         "Least squares (KTR-LS)": KruskalRegressor(study.rank, loss="squared"),
         "The paper's (KTR-Hub)": KruskalRegressor(study.rank),
         "TensorRegressor": TensorRegressor(),

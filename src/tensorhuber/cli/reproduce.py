@@ -58,7 +58,7 @@ def run(options: Namespace) -> None:
 def _trials(path: Path, studies: list[str], methods: list[str], count: int) -> pd.DataFrame:
     """Run what `path` does not hold yet, and add to it after every trial."""
     try:
-        saved = (
+        saved: Any = (
             json.loads(path.read_text(encoding="utf-8"))
             if path.exists()
             else {"version": version("tensorhuber"), "fits": {}}

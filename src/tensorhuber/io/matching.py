@@ -18,10 +18,10 @@ def find_files(places: Sequence[Path]) -> list[Path]:
     for where in places:
         if where.is_dir() and suffix_of(where) != ".zarr":
             found = list(_walk(where))
+        elif where.exists():
+            found = [where]
         else:
-            found = (
-                [where] if where.exists() else [Path(name) for name in glob.glob(str(where), recursive=True)]
-            )
+            found = [Path(name) for name in glob.glob(str(where), recursive=True)]  # noqa: PTH207
         for path in found:
             # A header and its data are one image.
             if image := header_of(path) if MODULES.get(suffix_of(path), "raster") == "raster" else path:
@@ -54,7 +54,7 @@ def file_ids(files: Sequence[Path]) -> list[str]:
 def match(
     table: Table, files: Sequence[Path], column: str | None, other: Sequence[str]
 ) -> tuple[str, list[int]]:
-    """The id column, and each row's file. Without `column`, it is the one that fits and is not among `other`."""
+    """The id column, and each row's file. By default it is the one that fits, apart from `other`."""
     keys = [_keys(name, path.name) for name, path in zip(file_ids(files), files)]
     column = column or _id_column(table, keys, other)
     ids = table.text(column)

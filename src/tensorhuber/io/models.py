@@ -1,4 +1,4 @@
-"""Model files: an NPZ archive of arrays, and a JSON header that says where each belongs. Nothing is pickled."""
+"""Model files: an NPZ archive of arrays, with a JSON header that places each. Nothing is pickled."""
 
 import json
 import warnings
@@ -74,9 +74,9 @@ def load(path: str | PathLike[str]) -> Any:
         if header.get("format") != FORMAT:
             problem = "is not a tensorhuber model. Give the model.npz that a fit wrote"
         elif header["version"] > VERSION:
-            problem = f"has format version {header['version']}, newer than this tensorhuber reads ({VERSION}). Upgrade it"
+            problem = f"has format version {header['version']}, newer than {VERSION}. Upgrade tensorhuber"
         else:
-            model = ESTIMATORS[header["estimator"]](
+            model: Any = ESTIMATORS[header["estimator"]](
                 **{name: _unpacked(value, arrays) for name, value in header["settings"].items()}
             )
             vars(model).update({name: _unpacked(value, arrays) for name, value in header["state"].items()})

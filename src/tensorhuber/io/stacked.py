@@ -19,7 +19,7 @@ class StackedFile:
         self.path, self.variables = path, files.variables(path)
 
     def table(self, names: Sequence[str]) -> Table:
-        """Variables as columns. A matrix `Z` gives `Z[0]`, `Z[1]` and so on. The first name sets the length."""
+        """Variables as columns. A matrix `Z` gives `Z[0]`, `Z[1]`, …. The first sets the length."""
         columns: dict[str, list[str]] = {}
         for name in dict.fromkeys(name.split("[")[0] for name in names):
             values = self._read(name)

@@ -84,7 +84,8 @@ class Table:
 
     def labels(self, name: str) -> Array:
         """The column as text, with one spelling for cells that differ only in case or spaces."""
-        cells, spellings = [" ".join(cell.split()) for cell in self.text(name)], {}
+        cells = [" ".join(cell.split()) for cell in self.text(name)]
+        spellings: dict[str, str] = {}
         for cell, _ in Counter(sorted(cells)).most_common():
             spellings.setdefault(tidy(cell), cell)
         return np.array([spellings[tidy(cell)] for cell in cells])
@@ -178,7 +179,7 @@ def read_table(path: str | PathLike[str], columns: Sequence[str] = ()) -> Table:
 
 
 def _header(grid: Grid, wanted: set[str]) -> tuple[tuple[int, float, int], int]:
-    """How well the grid reads as a table, and the place of its header: the first full row with the most wanted names."""
+    """How well the grid reads as a table, and its header: the first full row with most wanted names."""
     rows = [[tidy(cell) for cell in row] for _, row in grid.rows[:200]]
     filled = [sum(map(bool, row)) for row in rows]
     usual = float(np.median([count for count in filled if count] or [0]))
@@ -186,7 +187,7 @@ def _header(grid: Grid, wanted: set[str]) -> tuple[tuple[int, float, int], int]:
         range(len(rows)),
         key=lambda place: (len(wanted & set(rows[place])), filled[place] >= max(0.75 * usual, 1), -place),
     )
-    regular = np.mean([len(row) == len(rows[start]) > 1 for row in rows[start:] if any(row)] or [0])
+    regular = np.mean([len(row) == len(rows[start]) > 1 for row in rows[start:] if any(row)] or [False])
     return (len(wanted & set(rows[start])), float(regular), filled[start]), start
 
 

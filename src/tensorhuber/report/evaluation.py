@@ -16,13 +16,13 @@ from tensorhuber._estimators.regressor import TensorRegressor
 from tensorhuber.report.splits import Split
 
 N_RESAMPLES = 2000
-# A gain below the first share of the baseline's error is no help, and one below the second is nothing of note.
+# Shares of the baseline's error: a gain below the first is no help, and below the second not of note.
 TRIVIAL, SMALL = 0.005, 0.05
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """For the "model", "covariates" and "ridge": held-out `predictions` (probabilities, for classes) and `scores`.
+    """For the "model", "covariates" and "ridge": held-out `predictions` or probabilities, and `scores`.
 
     `gain` is the model's gain on the covariates in `measure`, with its 95% interval.
     """

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def render(results: Results) -> str:
     model, table, shape = results.model, results.table, results.samples.shape[1:]
     names = results.map_names[:MOST_MAPS]
     maps = [
-        (name, *(_picture(lambda ax, v=values: _draw_map(v, ax, model.axes_)) for values in pair))
+        (name, *(_picture(partial(_draw_map, values, axes=model.axes_)) for values in pair))
         for name, *pair in zip(names, model.coef_.reshape(-1, *shape), model.pattern_.reshape(-1, *shape))
     ]
     fits = []
@@ -34,8 +35,11 @@ def render(results: Results) -> str:
         names, table.filter(regex="^observed"), table.filter(regex="^prediction")
     ):
         if results.study.task == "regression" and table[predicted].notna().all():
-            draw = lambda ax, o=observed, p=predicted: plotting.predicted_against_observed(
-                table[o], table[p], ax, verdicts=table["verdict"]
+            draw = partial(
+                plotting.predicted_against_observed,
+                table[observed],
+                table[predicted],
+                verdicts=table["verdict"],
             )
             fits.append((name, _picture(draw)))
     is_screened = "outlyingness" in table
@@ -72,7 +76,7 @@ def _suspects(results: Results, suspects: Any) -> list[dict[str, Any]]:
     usual = samples.apply(lambda tensors: np.median(np.nan_to_num(tensors), axis=0), few)
     for row, record in zip(chosen.index, chosen.to_dict("records")):
         difference = samples.read(np.array([row]))[0] - usual.astype(float)
-        picture = _picture(lambda ax, values=difference: _draw_map(values, ax, results.model.axes_), 4.4, 3.3)
+        picture = _picture(partial(_draw_map, difference, axes=results.model.axes_), 4.4, 3.3)
         observed, predicted = (
             [value for name, value in record.items() if name.startswith(kind)]
             for kind in ("observed", "prediction")

@@ -20,7 +20,8 @@ from tensorhuber.io.study import Study
 from tensorhuber.report.evaluation import Evaluation
 
 FILES = re.compile(
-    r"model\.npz|samples\.csv|summary\.json|report\.html|(coefficients|pattern)(-\d+)?\.(np[yz]|nii(\.gz)?|tif|img|hdr|mat|h5|hdf5?|zarr)"
+    r"model\.npz|samples\.csv|summary\.json|report\.html"
+    r"|(coefficients|pattern)(-\d+)?\.(np[yz]|nii(\.gz)?|tif|img|hdr|mat|h5|hdf5?|zarr)"
 )
 
 
@@ -45,7 +46,7 @@ class Results:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row for each sample. Without outer folds, predictions come from the inner ones, if there are any."""
+        """A row for each sample. Without outer folds, predictions come from any inner ones."""
         study, model, y = self.study, self.model, np.asarray(self.study.y)
         diagnosis = getattr(model, "diagnosis_", None)
         held_out = self.evaluations[0].predictions["model"] if self.evaluations else None

@@ -17,7 +17,7 @@ ALIKE = 0.15
 
 @dataclass(frozen=True)
 class Split:
-    """`tests` are each fold's rows. `units` are the groups of rows that count as independent, or None for single rows."""
+    """`tests` are each fold's rows. `units` are the independent groups of rows, or None for each row."""
 
     name: str
     tests: list[Array]
@@ -84,7 +84,7 @@ def _sketch(samples: Samples) -> Array:
 
 
 def _likeness(sketch: Array, y: Array, labels: Array | None) -> float:
-    """The rank correlation of neighbours in y, or in the images beyond what y explains. Zero if it could be chance."""
+    """Neighbours' rank correlation in y, or in the images beyond y. Zero if it could be chance."""
     y = y.reshape(len(y), -1) if labels is None else np.eye(labels.max() + 1)[labels]
     ranks, known = (rankdata(values, axis=0) - (len(y) + 1) / 2 for values in (sketch, y))
     rest = ranks - known @ np.linalg.lstsq(known, ranks)[0]

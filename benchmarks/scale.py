@@ -1,0 +1,138 @@
+"""Large X: from disk, with many samples, at the size of a brain, on a cluster and on a GPU."""
+
+import multiprocessing
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from numpy.lib.format import open_memmap
+from numpy.linalg import norm
+
+from benchmarks import problems, signals
+from benchmarks.measure import Table, iteration_seconds, peak_resident, timed
+from tensorhuber import KruskalRegressor, Samples, TensorRegressor
+
+
+def _filled(X: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Fill X with noise, and return y."""
+    rng = np.random.default_rng(0)
+    for start in range(0, len(X), 50):
+        rng.standard_normal(dtype=np.float32, out=X[start : start + 50])
+    return X.reshape(len(X), -1) @ truth.ravel().astype(np.float32) + rng.standard_t(3, len(X))
+
+
+def _volumes(path: Path, n_samples: int) -> np.ndarray:
+    X = open_memmap(path, "w+", np.float32, (n_samples, 64, 64, 64))
+    y = _filled(X, signals.signal("mixed levels", X.shape[1:], np.random.default_rng(1)))
+    X.flush()
+    return y
+
+
+def _fit_file(model, path: Path, y: np.ndarray, cap: int | None) -> tuple[float, np.ndarray]:
+    if cap:
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    X = np.load(path, mmap_mode="r" if cap else None)
+    return timed(model.fit, X, y)[0], model.coef_
+
+
+def _apart(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def disk(_: Path | None) -> Table:
+    yield ["8 GB of 64³ volumes", "In memory (s)", "Data capped at 1.5 GB (s)", "Ratio", "Change in `coef_`"]
+    with TemporaryDirectory() as folder:
+        y = _volumes(path := Path(folder, "X.npy"), 7630)
+        for model in (KruskalRegressor(3), TensorRegressor()):
+            (whole, coef), (capped, other) = (
+                _apart(_fit_file, model, path, y, cap) for cap in (None, 1_500_000_000)
+            )
+            yield [
+                f"`{model}`",
+                f"{whole:.0f}",
+                f"{capped:.0f}",
+                f"{capped / whole:.2f}",
+                f"{norm(coef - other) / norm(coef):.0e}",
+            ]
+
+
+def _fit_noise(shape: tuple[int, ...]) -> list[str]:
+    truth = signals.signal("blobs", shape[1:], np.random.default_rng(1))
+    y = _filled(X := np.empty(shape, np.float32), truth)
+    extra, (seconds, model) = peak_resident(timed, TensorRegressor().fit, X, y)
+    return [
+        f"{X.nbytes / 1e9:.2f}",
+        f"{seconds:.0f}",
+        f"{extra / 1e9:.2f}",
+        f"{norm(model.coef_ - truth) / norm(truth):.3f}",
+    ]
+
+
+def large(_: Path | None) -> Table:
+    yield ["X, float32", "GB", "Seconds", "GB beyond X", "Err over the signal's norm"]
+    for shape in [(10_000, 32, 32), (30_000, 32, 32), (100_000, 32, 32), (500, 91, 109, 91)]:
+        yield ["×".join(map(str, shape)), *_apart(_fit_noise, shape)]
+
+
+def cluster(_: Path | None) -> Table:
+    from distributed import Client, LocalCluster
+
+    yield ["4 GB of 64³ volumes", "Two threads (s)", "Two workers (s)", "Ratio", "Change in `coef_`"]
+    with TemporaryDirectory() as folder:
+        y = _volumes(path := Path(folder, "X.npy"), 3816)
+        for model in (KruskalRegressor(3), TensorRegressor()):
+            local, coef = _apart(_fit_file, model, path, y, None)
+            workers = LocalCluster(
+                n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            )
+            with (
+                workers,
+                Client(workers),
+                Samples(np.load(path, mmap_mode="r")).on_cluster().opened() as data,
+            ):
+                data.blocks().map(lambda *_: None)  # Both times start with X loaded.
+                spread = timed(model.fit, data, y)[0]
+            yield [
+                f"`{model}`",
+                f"{local:.1f}",
+                f"{spread:.1f}",
+                f"{spread / local:.2f}",
+                f"{norm(coef - model.coef_) / norm(coef):.0e}",
+            ]
+
+
+def gpu(_: Path | None, device: str = "cuda", shape: tuple[int, ...] = (4000, 64, 64, 64)) -> Table:
+    import torch
+
+    yield [
+        "4000 of 64³, float32, on",
+        "One read (ms)",
+        "One iteration (ms)",
+        "KTR-Hub, rank 5 (s)",
+        "`TensorRegressor()` (s)",
+    ]
+    if device == "cuda" and not torch.cuda.is_available():
+        return
+    y = _filled(X := np.empty(shape, np.float32), problems.low_rank(shape[1:], 5, np.random.default_rng(1)))
+    for name, images in ((device, torch.from_numpy(X).to(device)), ("NumPy", X)):
+        flat = images.reshape(len(y), prod(shape[1:]))
+        # Taking the sum as a number waits for the device.
+        read = timed(lambda flat=flat: float((flat @ flat[0]).sum()), repeats=9)[0]
+        paper, ours = (
+            timed(KruskalRegressor(5).fit, images, y, repeats=3)[0],
+            timed(TensorRegressor().fit, images, y)[0],
+        )
+        yield [
+            name,
+            f"{read * 1e3:.1f}",
+            f"{iteration_seconds(images, y, 5) * 1e3:.1f}",
+            f"{paper:.2f}",
+            f"{ours:.1f}",
+        ]
+
+
+SUITES = {"disk": disk, "large": large, "cluster": cluster, "gpu": gpu}
