@@ -37,6 +37,7 @@ DAMAGE = {
     "a 12×12 cloud at +8 SD on 30% of images": partial(_patched, value=8),
     "a tenth of all cells missing": _scattered,
     "a 12×12 hole in 30% of images": partial(_patched, value=np.nan),
+    "both the clouds and the holes": lambda X, rng: [_patched(X, rng, value) for value in (8, np.nan)],
     "24×24×20, three bands lost in 30% of images": _lost_bands,
 }
 

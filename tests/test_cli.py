@@ -1,11 +1,13 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_array_equal
 
-from tensorhuber import KruskalRegressor, Samples
+from tensorhuber import KruskalRegressor, Samples, datasets
 from tensorhuber.cli import main
 
 
@@ -41,3 +43,26 @@ def test_demo(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path / "demo.png")]) == 0
     assert "KTR-Hub" in capsys.readouterr().out
     assert imread(tmp_path / "demo.png").std() > 0.05
+
+
+def test_help_imports_nothing_heavy():
+    line = [sys.executable, "-X", "importtime", "-m", "tensorhuber", "fit", "--help"]
+    shown = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert "--response" in shown.stdout
+    assert "numpy" not in shown.stderr
+
+
+def test_reproduce_resumes(tmp_path):
+    line = ["reproduce", "--study", "cross", "--method", "ktr-ls", "--out", str(tmp_path), "--trials"]
+    assert main([*line, "1"]) == 0
+    first = json.loads((tmp_path / "trials.json").read_text())["fits"]
+    assert main([*line, "2"]) == 0
+    both = json.loads((tmp_path / "trials.json").read_text())["fits"]
+    # A trial that ran again would have another time.
+    assert (len(first), len(both), both | first) == (3, 6, both)
+    X, Z, y = datasets.simulate(datasets.cross(), 500, "contaminated", 1)
+    error = np.linalg.norm(KruskalRegressor(2, loss="squared").fit(Samples(X, Z), y).coef_ - datasets.cross())
+    assert both["cross 1 ktr-ls 2"][0] == pytest.approx(error)
+    assert {"figure1.png", "figure2.png", "figure3.png", "table1.csv"} < {
+        path.name for path in tmp_path.iterdir()
+    }

@@ -128,7 +128,8 @@ def test_a_model_from_a_device_loads_without_torch(tmp_path):
 @pytest.mark.xdist_group("cluster")
 class TestCluster:
     @pytest.fixture(scope="class")
-    def client(self):
+    @classmethod
+    def client(cls):
         from distributed import Client, LocalCluster
 
         with (

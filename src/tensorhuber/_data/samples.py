@@ -182,7 +182,7 @@ class Samples:
                     "Samples can be indexed by rows only. Slice the cells of X before wrapping it."
                 )
             key = key[0]
-        taken = np.atleast_1d(np.arange(len(self))[key])
+        taken = np.array(np.arange(len(self))[key], ndmin=1)
         part = copy(self)
         part._rows = taken if self._rows is None else self._rows[taken]
         part._numbers = taken if self._numbers is None else self._numbers[taken]

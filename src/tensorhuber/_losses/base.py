@@ -26,6 +26,11 @@ class Loss:
         """A convex relative, which is safe before anything has been fitted."""
         return self
 
+    @property
+    def trusting(self) -> "Loss":
+        """The relative that believes every sample."""
+        return self.opening
+
     def sharpened(self, softness: float, damping: float) -> "Loss":
         """The loss itself where it is a smoothed one, with its kink rounded by `softness` only."""
         return self

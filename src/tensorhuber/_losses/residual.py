@@ -59,6 +59,10 @@ class _Rejecting(Squared):
     def opening(self) -> Loss:
         return Huber()
 
+    @property
+    def trusting(self) -> Loss:
+        return Squared()
+
 
 @dataclass(frozen=True)
 class Student(_Rejecting):

@@ -35,7 +35,10 @@ def _learn(tensors: Array, outside: Array, ordered: tuple[bool, ...], detects: b
     centre, scale, reach = _robust_cells(raw)
     unit = separable(scale, shape)
     # A cell whose values shade into a long tail has that tail by nature, while damage stands apart.
-    level_scale = (unit / np.maximum.reduce([scale, unit, reach / 3.2]) * ~ignored).astype(np.float32)
+    # A tail that most cells have is left to the limits.
+    scale = np.maximum(scale, unit)
+    usual_reach = max(np.quantile((reach / scale)[~ignored], 0.9), 3.2)
+    level_scale = (unit / np.maximum(scale, reach / usual_reach) * ~ignored).astype(np.float32)
     blank = ImageModel(
         shape, tuple(np.eye(size, dtype=np.float32) if size < 2 else None for size in shape), level_scale
     )
@@ -165,7 +168,9 @@ def _limit(peaks: Array, values: Array, least: float) -> float:
     logs, limit = np.log(np.maximum(peaks, 0.1)), np.inf
     for _ in range(2):
         low, middle = np.quantile(logs[logs <= limit], [0.12, 0.48])
-        limit = middle + (6 + 100 / len(logs)) * (middle - low) / 1.06
+        width = (middle - low) / 1.06
+        # Under heavy tails a true extreme is vast, and replacing one costs more, so it must be rarer.
+        limit = middle + (6 + 100 / len(logs)) * width * np.clip(width / 0.15, 1, 2)
     high = np.sort(values[values > 3])
     gaps = np.flatnonzero(high[1:-10] > 1.6 * high[:-11])
     if len(gaps) and len(high) - gaps[0] < 0.05 * values.size:

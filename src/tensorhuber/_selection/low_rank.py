@@ -77,13 +77,13 @@ def penalty_path(
         step = partial(penalised.descend, batch, penalty=penalty.times(value), precision=penalised.ROUGH)
         states = spread(step, states)
         path.append(evidence.as_candidate(batch, structure, f"strength {value:.3g}", states))
-        if best_of(path) is path[-1]:
-            chosen, kept = float(value), states
+        # The strongest within a standard error of the best, which is the sparsest that the data allow.
+        if not best_of(path).rating.beats(path[-1].rating, 1):
+            chosen, kept, winner = float(value), states, path[-1]
         elif len(path) > 5 and all(best_of(path).rating.beats(late.rating) for late in path[-2:]):
             break
     exact = penalised.descend(batch, kept[-1], penalty.times(chosen), penalised.EXACT)
     final = [*kept[:-1], penalised.snapped(batch, exact, penalty.times(chosen))]
-    winner = best_of(path)
     return (
         chosen,
         [step for step in path if step is not winner],

@@ -87,24 +87,28 @@ class Race:
         if plan.structure == "sharp":
             return self._blended([self._sharp(smooth.best)])
         finishers = self._rivals_of(smooth.best) if plan.structure == "auto" else []
-        if not (finishers and is_behind(smooth.best.rating, best_of(finishers).rating, 0.9999)):
+        # Where edges are what the smooth fit lacks, no other width will save it.
+        if not (finishers and is_behind(smooth.best.rating, finishers[0].rating, 0.9999)):
             smooth.refine()
             smooth.best = smooth.settle()
         self._note(*smooth.tried, smooth.best, self._batch.empty)
         return self._blended([smooth.best, *finishers, *[self._batch.empty] * self._shrinks])
 
     def _choose_loss(self, opened: SmoothSearch) -> SmoothSearch:
-        """Where y is a skewed mixture and not corrupted, rejecting its small group loses to Huber's loss."""
-        if self._batch.opening is self._batch:
-            return opened
-        switched = opened.switch(self._batch.loss)
-        if self._plan.chooses_loss and is_behind(switched.best.rating, opened.best.rating, 0.95):
-            self._batch = self._batch.opening
-        return (
-            opened
-            if self._plan.chooses_loss and not switched.best.rating.beats(opened.best.rating)
-            else switched
-        )
+        """Where y is a skewed mixture and not corrupted, a loss that rejects its small group loses."""
+        batch = self._batch
+        losses = [batch.opening.loss, batch.loss.trusting] * self._plan.chooses_loss + [batch.loss]
+        searches = {
+            loss: opened if loss == batch.opening.loss else opened.switch(loss)
+            for loss in dict.fromkeys(losses)
+        }
+        leader = losses[0]
+        for loss, search in searches.items():
+            leader = loss if search.best.rating.beats(searches[leader].best.rating) else leader
+        # A better structure may uncover outliers that this one cannot see, so the others need proof.
+        if is_behind(searches[batch.loss].best.rating, searches[leader].best.rating, 0.95):
+            self._batch = batch.opening
+        return searches[leader]
 
     def _rivals_of(self, smooth: Candidate) -> list[Candidate]:
         store = self._batch.store

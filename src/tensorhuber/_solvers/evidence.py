@@ -95,11 +95,12 @@ def as_candidate(batch: Batch, structure: str, setting: str, states: Sequence[St
 
 
 def _with_form(batch: Batch, state: State, form: Form, places: Array | None) -> State:
-    """New parameters get a prior of their own size. Those at `places` keep theirs."""
+    """New parameters get a prior of their own size and roughness. Those at `places` keep theirs."""
     vector, (owners, linked) = form.vector(), form.layout(batch.ordered)
     sizes = np.bincount(owners, vector**2) / np.bincount(owners)
     values = 0.5 / np.maximum(sizes, 1e-12)[owners]
-    links = values * linked
+    steps = np.bincount(owners, linked * np.diff(vector, append=0) ** 2) / np.bincount(owners)
+    links = linked * 0.5 / np.maximum(steps, 1e-3 * sizes + 1e-12)[owners]
     if places is not None:
         values[places], links[places] = state.values, state.links
     fitted = scores(batch.store, form.dense()) + batch.basis @ state.beta

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.fft import dct
 from scipy.ndimage import gaussian_filter1d
 
 from tensorhuber._arrays import Array, typical_size
@@ -64,11 +65,21 @@ def next_component(store: Store, residuals: Array, weights: Array, ordered: tupl
 
 
 def _denoised(gradient: Array, ordered: tuple[bool, ...]) -> Array:
-    """Blur along each mode whose neighbours agree a little, but by more than chance."""
-    energy = (gradient**2).sum()
-    for mode in np.flatnonzero(ordered) if energy else ():
-        rows = np.moveaxis(gradient, mode, 0)
-        agreement = (rows[1:] * rows[:-1]).sum() / (rows**2).sum()
-        if 1.5 / np.sqrt(gradient.size) < agreement < 0.4:
-            gradient = gaussian_filter1d(gradient, 1.2, axis=mode)
+    """Blur along each mode whose neighbours agree only a little, by the width at which that is clearest."""
+    for mode in np.flatnonzero(ordered) if gradient.any() else ():
+        size = gradient.shape[mode]
+        energy = (dct(np.moveaxis(gradient, mode, 0).reshape(size, -1), axis=0, norm="ortho") ** 2).mean(
+            axis=1
+        )
+        angles, widths = np.pi * np.arange(size) / size, 1.2 * 2.0 ** np.arange(max(np.log2(size / 8), 1))
+        passed = np.exp(-((widths[:, None] * angles) ** 2))
+        passed -= passed.mean(axis=1, keepdims=True)
+        # How far the energy that each blur passes exceeds that of white noise, in standard deviations.
+        excess = (
+            passed
+            @ energy
+            / (energy.mean() * np.sqrt(2 * size / gradient.size * (passed**2).sum(axis=1)) + 1e-300)
+        )
+        if excess.max() > 1.5 and np.cos(angles) @ energy < 0.4 * energy.sum():
+            gradient = gaussian_filter1d(gradient, widths[np.argmax(excess > 0.85 * excess.max())], axis=mode)
     return gradient

@@ -24,7 +24,7 @@ STEPS_PER_COMPONENT = 2
 SEARCH_TOL = 0.015
 MOST_STARTS = 48
 # Larger problems get fewer further starts: as many as this over the multiplications of one iteration.
-SEARCH_BUDGET = 4e9
+SEARCH_BUDGET = 1e9
 
 
 def solve(

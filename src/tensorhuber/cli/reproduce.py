@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from tensorhuber._arrays import Array
@@ -70,25 +71,46 @@ def _trials(path: Path, studies: list[str], methods: list[str], count: int) -> p
         raise ValueError(
             f"{path} is not from this version of tensorhuber. Remove it, or choose another --out."
         )
-    records = []
-    for study, seed in tqdm(
-        [(study, seed) for study in studies for seed in range(count)],
+    wanted = {
+        (study, seed): [
+            (method, rank) for method in methods for rank in ((0,) if method == "auto" else RANKS[study])
+        ]
+        for study in studies
+        for seed in range(count)
+    }
+    due = [
+        (trial, left)
+        for trial, fits in wanted.items()
+        if (left := [fit for fit in fits if _key(*trial, *fit) not in done])
+    ]
+    # Starting workers takes seconds, which a few trials do not repay.
+    parallel = Parallel(-1 if len(due) > 8 else 1, return_as="generator_unordered")
+    for found in tqdm(
+        parallel(delayed(_trial)(*trial, fits) for trial, fits in due),
+        total=len(due),
         unit=" trials",
         mininterval=2,
-        smoothing=0.1,
+        smoothing=0,
     ):
-        fits = [(method, rank) for method in methods for rank in ((0,) if method == "auto" else RANKS[study])]
-        keys = [f"{study} {seed} {method} {rank}" for method, rank in fits]
-        if due := [(key, fit) for key, fit in zip(keys, fits) if key not in done]:
-            data = _simulated(study, seed)
-            for key, fit in due:
-                start = time.perf_counter()
-                coef = _coefficients(*data, *fit)
-                done[key] = float(np.linalg.norm(coef - STUDIES[study].signal())), time.perf_counter() - start
-            with replacing_file(path) as new:
-                new.write_text(json.dumps(saved), encoding="utf-8")
-        records += [(study, seed, *fit, *done[key]) for key, fit in zip(keys, fits)]
+        done |= found
+        with replacing_file(path) as new:
+            new.write_text(json.dumps(saved), encoding="utf-8")
+    records = [(*trial, *fit, *done[_key(*trial, *fit)]) for trial, fits in wanted.items() for fit in fits]
     return pd.DataFrame(records, columns=["study", "seed", "method", "rank", "error", "seconds"])
+
+
+def _key(study: str, seed: int, method: str, rank: int) -> str:
+    return f"{study} {seed} {method} {rank}"
+
+
+def _trial(study: str, seed: int, fits: list[tuple[str, int]]) -> dict[str, tuple[float, float]]:
+    """Each fit's Err and seconds."""
+    data, found = _simulated(study, seed), {}
+    for fit in fits:
+        start = time.perf_counter()
+        error = np.linalg.norm(_coefficients(*data, *fit) - STUDIES[study].signal())
+        found[_key(study, seed, *fit)] = float(error), time.perf_counter() - start
+    return found
 
 
 def _simulated(name: str, seed: int) -> tuple[Samples, Array]:
