@@ -76,10 +76,12 @@ def regression(data: Path | None) -> Table:
         X, y = arrays["X"], arrays["y"]
         for groups in [None, arrays["groups"]] if "groups" in arrays else [None]:
             ours = mae(regressor, X, y, groups)
-            rivals = [mae(rival, X, y, groups) for rival in tuned.REGRESSORS.values()]
+            # Tuning CPRegressor on dorrit's long mode takes a minute a fold.
+            is_skipped = {tuned.cp_regressor: name == "dorrit"}.get
+            rivals = [np.nan if is_skipped(rival) else mae(rival, X, y, groups) for rival in tuned.REGRESSORS.values()]
             spoiled = mae(regressor, X, y, groups, spoil=_corrupted)
-            figures = ours, *rivals, ours / min(rivals), spoiled / ours
-            yield [name, "shuffled" if groups is None else "blocks", *(f"{value:.3f}" for value in figures)]
+            figures = ours, *rivals, ours / np.nanmin(rivals), spoiled / ours
+            yield [name, "shuffled" if groups is None else "blocks", *(f"{value:.3f}".replace("nan", "") for value in figures)]
 
 
 def no_signal(data: Path | None) -> Table:

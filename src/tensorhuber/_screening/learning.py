@@ -72,9 +72,18 @@ def _learn(tensors: Array, outside: Array, ordered: tuple[bool, ...], detects: b
     is_natural = _jumps_recur(
         first, first.standardised(raw[is_clear & ~holes[:, ~ignored].any(axis=1)], level_scale)
     )
+    peaked = np.zeros(len(images), bool)
+    if is_natural:
+        # Where the instrument has such peaks, high values that keep to one place are more of them.
+        whole = np.nan_to_num(screen.standardised(raw, level_scale))
+        look = first.look(whole)
+        marks = look.levels > first.limits[0] * look.gains[:, :1]
+        peaked = marks.any(axis=1) & _recur(marks, ignored)
+        screen = replace(screen, level_scale=level_scale / (look.levels[peaked] / 2).max(axis=0, initial=1))
+        images[peaked] = whole[peaked]
     was = usable if is_natural else smooth, np.zeros(len(images), bool)
     for attempt in range(MOST_ROUNDS):
-        screen = _refitted(screen, images, usable, is_natural) if attempt or is_natural else first
+        screen = _refitted(screen, images, usable | peaked, is_natural) if attempt or is_natural else first
         parts = spread(screen.inspect, np.array_split(raw, min(len(raw), 2 * -(-raw.size // 2**21))))
         damage, sizes = (
             np.concatenate([getattr(part, name) for part in parts]) for name in ("corrupt", "sizes")
@@ -115,10 +124,14 @@ def _jumps_recur(screen: Screen, images: Array) -> bool:
         return False
     look = screen.look(images)
     marks = (look.jumps > screen.limits[1] * look.gains[:, 1:])[look.peaks[:, 1] > screen.limits[1]]
+    return len(marks) > 2 and _recur(marks, screen.ignored)
+
+
+def _recur(marks: Array, ignored: Array) -> bool:
+    """Whether far more pairs of images mark one cell than chance would give."""
     counts, sizes = marks.sum(axis=0), marks.sum(axis=1)
-    # Pairs of images that mark one cell, against the pairs that chance would give.
-    pairs, by_chance = counts @ (counts - 1), (sizes.sum() ** 2 - sizes @ sizes) / (~screen.ignored).sum()
-    return len(marks) > 2 and bool(pairs > 5 * by_chance + 5)
+    pairs, by_chance = counts @ (counts - 1), (sizes.sum() ** 2 - sizes @ sizes) / (~ignored).sum()
+    return bool(pairs > 5 * by_chance + 5)
 
 
 def _are_smooth(

@@ -70,7 +70,7 @@ def survey(
                     variances[found.rows, column] = screen.model.doubt(found.marks, coef * screen.unit)
                 if strange.any():
                     rows_of, fills = found.rows[strange], (found.images * found.marks)[strange]
-                    scores[rows_of, column] = _cautious(screen, coef, scores[rows_of, column], fills)
+                    scores[rows_of, column] = _cautious(screen, coef, scores[rows_of, column], raw[rows_of, column], fills)
         if patches:
             exact = filled.astype(np.float32 if samples_are_single else np.float64)
             repairs = {
@@ -97,15 +97,16 @@ def survey(
     return Survey(*fields)
 
 
-def _cautious(screen: Screen, coef: Array, scores: Array, fills: Array) -> Array:
-    """Filling a strange image is a guess. If it makes a score far out, holes get the usual values."""
+def _cautious(screen: Screen, coef: Array, scores: Array, raw: Array, fills: Array) -> Array:
+    """A repair that leaves an image strange is a guess, and should not push its score outward.
+
+    If it does, corrupt cells keep their values. If the score is still far out, holes get the usual values.
+    """
     usual, weights = coef @ screen.centre, coef * screen.unit
-    plain, distance = scores - np.vecdot(fills, weights), np.abs(scores - usual)
-    return np.where(
-        (distance**2 > FAR_OUT**2 * screen.model.variance(weights)) & (np.abs(plain - usual) < distance),
-        plain,
-        scores,
-    )
+    plain = scores - np.vecdot(fills, weights)
+    scores = np.where(np.abs(raw - usual) < np.abs(scores - usual), raw, scores)
+    is_far = (scores - usual) ** 2 > FAR_OUT**2 * screen.model.variance(weights)
+    return np.where(is_far & (np.abs(plain - usual) < np.abs(scores - usual)), plain, scores)
 
 
 def usual_covariates(Z: Array) -> tuple[Array, Array]:

@@ -15,8 +15,9 @@ from tensorhuber._structures.smoothness import Prior
 WIDTH_RATIO = 2.5
 # A strength is 10 to the power of half a step, times the variance that the prior gives a score.
 STEPS = range(-20, 9)
+FIRST_STEPS = (-4, -8, -12, 0)
 # Standard errors by which another prior, or the next strength, must win. Else few samples pick noise.
-SHAPE_PROOF, STEP_PROOF = 1.2, 0.5
+SHAPE_PROOF, STEP_PROOF = 2.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ class SmoothSearch:
         self._tops = tuple(
             (np.ceil(np.log(sizes) / np.log(WIDTH_RATIO)).astype(int) + 1) * (sizes > 1) * batch.ordered
         )
-        self._shape, self._step = _Shape((0,) * len(sizes)), -2
+        self._shape, self._step = _Shape((0,) * len(sizes)), FIRST_STEPS[0]
         self._ridge, self._seen = self._ridge_for(self._shape), {self._shape}
         best = self._fit(self._ridge, self._shape, self._step)[0].rating
-        for step in (-6, -10, 2):
+        for step in FIRST_STEPS[1:]:
             if (rating := self._fit(self._ridge, self._shape, step)[0].rating).beats(best, SHAPE_PROOF):
                 self._step, best = step, rating
         self._reweigh(2)
