@@ -79,3 +79,8 @@ def add_to_diagonal(matrix: Array, values: Array, offset: int = 0) -> None:
 def row_squares(matrix: Array) -> Array:
     """Each row's sum of squares, as NumPy's float64."""
     return host(space(matrix).einsum("ij,ij->i", matrix, matrix)).astype(np.float64)
+
+
+def submatrix(matrix: Array, kept: Array) -> Array:
+    """The `kept` rows and columns. NumPy's indexing would return them in Fortran order, and slowly."""
+    return matrix[kept].take(kept, axis=1) if isinstance(matrix, np.ndarray) else matrix[kept][:, kept]

@@ -86,7 +86,8 @@ class Screen:
         with np.errstate(over="ignore", invalid="ignore"):
             images = like(exact, block) - like(exact, self.centre)
             images /= like(exact, self.unit)
-            images = like(template, xp.clip(images, -FARTHEST, FARTHEST, out=images))
+            images = like(template, images)
+            xp.clip(images, -FARTHEST, FARTHEST, out=images)
         if self.ignored.any():
             images[:, np.flatnonzero(self.ignored)] = 0
         return images
@@ -115,14 +116,15 @@ class Screen:
         template = np.empty(0, np.float32) if template is None else template
         xp, n, images = space(template), len(block), self.standardised(block, template)
         peaks, sizes = np.zeros((n, 2)), np.tile(self.usual, (n, 1))
-        has_holes = host(xp.isnan(images.sum(axis=1)))
+        squares = host(xp.einsum("ij,ij->i", images, images))
+        has_holes = np.isnan(squares)
         if self.detects or measures:
             whole = np.flatnonzero(~has_holes)
             if len(whole):
                 look = self.look(images if len(whole) == n else images[whole])
                 peaks[whole], sizes[whole] = look.peaks, look.sizes
         infinite = np.zeros(n, bool)
-        far = np.flatnonzero(host(xp.amax(abs(images), axis=1) >= FARTHEST) | has_holes)
+        far = np.flatnonzero(~(squares < FARTHEST**2 / 2))
         infinite[far] = (np.isinf(host(block[far])) & ~self.ignored).any(axis=1)
 
         rows = np.flatnonzero(has_holes | (self.detects & (peaks > self.limits).any(axis=1)))

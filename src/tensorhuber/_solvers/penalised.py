@@ -23,7 +23,8 @@ from tensorhuber._structures.cp import CP
 PENALTIES = {"ridge": (0, 1, 0), "lasso": (1, 0, 0), "elastic_net": (0.5, 0.5, 0), "fused": (0.5, 0, 1)}
 # The last rounding, as a share of the noise's variance: enough to compare strengths, and exact.
 ROUGH, EXACT = 1e-2, 1e-9
-MOST_STEPS = 300
+# A rough descent may stop early, since the next strength on the path carries on from it.
+MOST_STEPS = {ROUGH: 15, EXACT: 300}
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def descend(
         state.form,
         None,
     )
-    for count in range(1, MOST_STEPS + 1):  # noqa: B007
+    for count in range(1, MOST_STEPS[precision] + 1):  # noqa: B007
         softness = rounding * variance
         work = Working.at(work.loss.sharpened(softness, damping), work.y, work.base, fitted + offset)
         if jacobian is None or len(form.factors) > 1 or width != store.n_cells:

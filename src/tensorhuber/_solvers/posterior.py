@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.lapack import dpttrf, dpttrs
+from scipy.linalg.lapack import dpttrf
 
+from tensorhuber import _lapack
 from tensorhuber._algebra import Cholesky, add_to_diagonal, row_squares
 from tensorhuber._arrays import Array, double, host, like
 from tensorhuber._data.designs import Jacobian
@@ -31,7 +32,9 @@ class Chain:
         return self.values * vector - tension + np.roll(tension, 1)
 
     def solve(self, rows: Array) -> Array:
-        return dpttrs(*self._factored, rows.T)[0].T
+        out, size = np.array(rows, np.float64, order="C"), len(self.values)
+        _lapack.call("pttrs", size, out.size // size, *self._factored, out, size)
+        return out
 
     @property
     def log_determinant(self) -> float:
@@ -63,10 +66,10 @@ class Posterior:
         whole = jacobian.whole() if len(self._rows) < 0.8 * len(prior.values) else None
         self._is_dual = whole is not None
         if whole is not None:
-            designs = double(host(whole))
-            self._spread = prior.solve(designs[self._rows])
+            designs = double(host(whole[self._rows]))
+            self._spread = prior.solve(designs)
             on_device = double(whole[:0])
-            kernel = like(on_device, self._spread) @ like(on_device, designs[self._rows]).T
+            kernel = like(on_device, self._spread) @ like(on_device, designs).T
             self._factor = Cholesky.damped(kernel, 1 / weights[self._rows])
         else:
             gram = jacobian.gram(weights)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorhuber._algebra import Cholesky, row_squares
+from tensorhuber._algebra import Cholesky, row_squares, submatrix
 from tensorhuber._arrays import Array, double, host, like, space
 from tensorhuber._data.passes import correlations, covariance_times, kernel, scores
 from tensorhuber._data.store import Store
@@ -73,16 +73,16 @@ class _KernelFit:
     def __init__(self, matrix: Array, basis: Array, weights: Array, strength: float, eps: float) -> None:
         self.rows = np.flatnonzero(weights)
         self._noise, self._strength = strength / weights[self.rows], strength
-        self._factor = Cholesky.damped(matrix[self.rows][:, self.rows], self._noise + eps)
-        self._solved = self._factor.solve(basis[self.rows].T)
-        gram = self._solved @ basis[self.rows]
+        self._factor, self._basis = Cholesky.damped(submatrix(matrix, self.rows), self._noise + eps), basis[self.rows]
+        self._solved = self._factor.solve(self._basis.T)
+        gram = self._solved @ self._basis
         self._to_beta = Cholesky.damped(gram, np.full(len(gram), 1e-11 * np.trace(gram))).solve(
             self._solved.T
         )
 
     def solve(self, targets: Array) -> tuple[Array, Array]:
         alpha, beta = np.zeros(len(targets)), targets[self.rows] @ self._to_beta
-        alpha[self.rows] = self._factor.solve(targets[self.rows]) - beta @ self._solved
+        alpha[self.rows] = self._factor.solve(targets[self.rows] - self._basis @ beta)
         return alpha, beta
 
     def left_out(self, targets: Array, alpha: Array) -> tuple[Array, Array]:
@@ -98,7 +98,7 @@ class _Dual(Ridge):
     def __init__(self, store: Store, basis: Array, prior: Prior, matrix: Array) -> None:
         self._store, self._basis, self._prior, self._matrix = store, basis, prior, matrix
         self.level = float(store.weights @ matrix.diagonal() / store.weights.sum()) or 1.0
-        self._on_device = like(double(store.template), matrix)
+        self._on_device = like(store.template, matrix)
 
     def weigh(self, weights: Array, strengths: Array) -> None:
         eps = 10 * np.finfo(self._store.dtype).eps * self.level
