@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from tensorhuber import KruskalRegressor, Samples
 from tensorhuber._data import store as store_module
+from tensorhuber._data import thin
 from tensorhuber._data.designs import Contraction, Jacobian
 from tensorhuber._data.passes import correlations, scores
 from tensorhuber._data.store import Store
@@ -68,3 +69,12 @@ def test_large_float32_x_is_not_copied(mean):
     tracemalloc.stop()
     assert peak < X.nbytes / 4
     assert_allclose(model.coef_[:9, :9, :9], 1, atol=0.1)
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 8, 11])
+@pytest.mark.parametrize(("count", "cells"), [(2, 7), (3, 20000), (7, 33)])
+def test_thin_products(n, count, cells):
+    rng = np.random.default_rng(n)
+    block, vectors, weights = (rng.normal(size=size) for size in [(n, cells), (count, cells), (count, n)])
+    assert_allclose(thin.dots(block, vectors), block @ vectors.T, atol=1e-9)
+    assert_allclose(thin.mixtures(weights, block), weights @ block, atol=1e-9)

@@ -14,8 +14,6 @@ from tensorhuber._arrays import Array, double, host, is_tensor, khatri_rao, like
 from tensorhuber._data.blocks import LocalBlocks
 from tensorhuber._data.store import Store
 
-# The fused kernel takes seconds to compile, which only data of this many cells, in long slabs, repays.
-FUSED_CELLS = 2**23
 
 
 class Factored(Protocol):
@@ -31,7 +29,7 @@ class Contraction:
     def __init__(self, factors: Sequence[Array], template: Array, fused: bool = False) -> None:
         self._factors = [like(template, np.ascontiguousarray(factor)) for factor in factors]
         self._rests = [khatri_rao(self._factors[mode:]) for mode in range(1, len(factors))]
-        self._fused = fused and not is_tensor(template)
+        self._fused = fused
 
     def __call__(self, block: Array) -> Array:
         n, (rank, size), xp = len(block), self._factors[0].shape, space(block)
@@ -64,7 +62,7 @@ class Jacobian:
 
     def __init__(self, store: Store, form: Factored, extra: Array) -> None:
         self._template, gain = store.template, store.gain
-        fused = store.n_cells >= 128 * store.shape[0] and store.n_samples * store.n_cells >= FUSED_CELLS
+        fused = store.n_cells >= 128 * store.shape[0] and store.repays_compiling
         contract, extra = form.contraction(store.template, fused), like(store.template, extra)
         offset = like(store.template, form.contraction(store.offset)(store.offset[None]))
         width = offset.shape[1]

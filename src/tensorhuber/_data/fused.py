@@ -1,22 +1,19 @@
 """A compiled kernel that contracts a block from both sides in one read of X."""
 
-import numba
 import numpy as np
 
 from tensorhuber._arrays import Array
+from tensorhuber._data.thin import compiled, frozen
 
 
 def contract_both(block: Array, first: Array, rest: Array) -> tuple[Array, Array]:
     """For a block of (n, I, M), its products with `rest` (R, M) and with `first` (R, I)."""
     head, sums = (np.empty((len(block), *factor.shape), block.dtype) for factor in (first, rest))
-    # numba compiles once more for read-only input, so all input is made to look that way.
-    block = block.view()
-    block.flags.writeable = False
-    _kernel(block, first, rest, head, sums)
+    _kernel(frozen(block), first, rest, head, sums)
     return head, sums
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"})
+@compiled
 def _kernel(block: Array, first: Array, rest: Array, head: Array, sums: Array) -> None:
     n, depth, cells = block.shape
     zero = block.dtype.type(0)

@@ -5,6 +5,8 @@ keeps them on the device and in the working precision.
 """
 
 from collections.abc import Callable
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +21,11 @@ LARGE_OPERAND = 2**17
 def scores(store: Store, coefs: Array) -> Array:
     """⟨B, X_i⟩ for every sample: (..., cells) gives (..., N)."""
     working = like(store.template, coefs)
-    turned = working.T if working.ndim > 1 else working
-    raw = store.blocks.join(lambda block, _: product(block, turned), _is_large(working)).T
+    if thin := _thin_kernels(store, working):
+        dots = thin.dots
+    else:
+        dots, working = product, working.T if working.ndim > 1 else working
+    raw = store.blocks.join(lambda block, _: dots(block, working), _is_large(store, coefs)).T
     level = host(product(coefs, like(coefs, store.offset)))
     return (raw - np.asarray(level, np.float64)[..., None]) * store.gain
 
@@ -28,8 +33,8 @@ def scores(store: Store, coefs: Array) -> Array:
 def correlations(store: Store, values: Array, stay: bool = False) -> Array:
     """Σ v_i X_i: (..., N) gives (..., cells)."""
     working = like(store.template, values * store.gain)
-    tall = values.ndim > 1 and len(values) * store.n_cells > LARGE_OPERAND
-    raw = store.blocks.sum(lambda block, rows: product(working[..., rows], block), tall)
+    mix = thin.mixtures if (thin := _thin_kernels(store, working)) else product
+    raw = store.blocks.sum(lambda block, rows: mix(working[..., rows], block), _is_large(store, values))
     raw = raw if stay else host(double(raw))
     raw -= like(raw, values.sum(axis=-1, keepdims=True) * store.gain) * like(raw, store.offset)
     return raw
@@ -87,5 +92,11 @@ def exact_scores(samples: Samples, coef: Array, ignored: Array) -> Array:
     return result
 
 
-def _is_large(operand: Array) -> bool:
-    return bool(operand.ndim > 1 and operand.shape[0] * operand.shape[1] > LARGE_OPERAND)
+def _is_large(store: Store, operand: Array) -> bool:
+    return bool(operand.ndim > 1 and len(operand) * store.n_cells > LARGE_OPERAND)
+
+
+def _thin_kernels(store: Store, operand: Array) -> Any:
+    """The module of compiled products if they beat BLAS here. Importing numba takes a while."""
+    pays = store.repays_compiling and store.n_cells >= 256 and operand.ndim > 1 and 1 < len(operand) <= 12
+    return import_module("tensorhuber._data.thin") if pays else None

@@ -19,6 +19,8 @@ from tensorhuber._data.patches import Patches, apply_patches
 from tensorhuber._data.samples import Samples, name_rows
 
 SMALL_COPY_BYTES = 2**26
+# Kernels take seconds to compile, which only X of this many cells repays.
+COMPILED_CELLS = 2**23
 
 
 def refuse_non_finite(samples: Samples, ignored: Array) -> None:
@@ -143,6 +145,10 @@ class Store:
         self._summarise()
         self.centre = self.offset / convert.factor + convert.shift
         self.unit = 1 / (self.gain * convert.factor)
+
+    @property
+    def repays_compiling(self) -> bool:
+        return self.device is None and self.n_samples * self.n_cells >= COMPILED_CELLS
 
     @cached_property
     def slice_power(self) -> list[Array]:
