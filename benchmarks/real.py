@@ -78,10 +78,17 @@ def regression(data: Path | None) -> Table:
             ours = mae(regressor, X, y, groups)
             # Tuning CPRegressor on dorrit's long mode takes a minute a fold.
             is_skipped = {tuned.cp_regressor: name == "dorrit"}.get
-            rivals = [np.nan if is_skipped(rival) else mae(rival, X, y, groups) for rival in tuned.REGRESSORS.values()]
+            rivals = [
+                np.nan if is_skipped(rival) else mae(rival, X, y, groups)
+                for rival in tuned.REGRESSORS.values()
+            ]
             spoiled = mae(regressor, X, y, groups, spoil=_corrupted)
             figures = ours, *rivals, ours / np.nanmin(rivals), spoiled / ours
-            yield [name, "shuffled" if groups is None else "blocks", *(f"{value:.3f}".replace("nan", "") for value in figures)]
+            yield [
+                name,
+                "shuffled" if groups is None else "blocks",
+                *(f"{value:.3f}".replace("nan", "") for value in figures),
+            ]
 
 
 def no_signal(data: Path | None) -> Table:

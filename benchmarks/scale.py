@@ -15,6 +15,8 @@ from benchmarks import problems, signals
 from benchmarks.measure import Table, iteration_seconds, peak_resident, timed
 from tensorhuber import KruskalRegressor, Samples, TensorRegressor
 
+MODELS = KruskalRegressor(3), TensorRegressor("cp", loss="huber")
+
 
 def _filled(X: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Fill X with noise, and return y."""
@@ -47,7 +49,7 @@ def disk(_: Path | None) -> Table:
     yield ["8 GB of 64³ volumes", "In memory (s)", "Data capped at 1.5 GB (s)", "Ratio", "Change in `coef_`"]
     with TemporaryDirectory() as folder:
         y = _volumes(path := Path(folder, "X.npy"), 7630)
-        for model in (KruskalRegressor(3), TensorRegressor()):
+        for model in MODELS:
             (whole, coef), (capped, other) = (
                 _apart(_fit_file, model, path, y, cap) for cap in (None, 1_500_000_000)
             )
@@ -84,7 +86,7 @@ def cluster(_: Path | None) -> Table:
     yield ["4 GB of 64³ volumes", "Two threads (s)", "Two workers (s)", "Ratio", "Change in `coef_`"]
     with TemporaryDirectory() as folder:
         y = _volumes(path := Path(folder, "X.npy"), 3816)
-        for model in (KruskalRegressor(3), TensorRegressor()):
+        for model in MODELS:
             local, coef = _apart(_fit_file, model, path, y, None)
             workers = LocalCluster(
                 n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None

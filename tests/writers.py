@@ -1,4 +1,4 @@
-"""For each format, a function that writes a uint16 image of (rows, columns, 3) at a stem, and gives its path."""
+"""For each format, a function from a stem and a uint16 image to the path that it wrote."""
 
 import h5py
 import imagecodecs

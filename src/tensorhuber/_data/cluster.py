@@ -106,16 +106,24 @@ class Shards(Blocks):
     def products(self, transform: Callable[[Array], Array]) -> Array:
         limit, shards = self.memory_limit, list(zip(self.parts, self.starts))
 
-        def tile(steps: list[Any], left: tuple[Array, int], right: tuple[Array, int]) -> Array:
-            other = None if left[1] == right[1] else _local(*right, limit, steps)
-            return _local(*left, limit, steps).products(transform, other)
+        def tile(
+            steps: list[Any], left: tuple[Array, int], right: tuple[Array, int], half: int | None
+        ) -> Array:
+            if half is None:
+                return _local(*left, limit, steps).products(transform)
+            part, first = np.array_split(left[0], 2)[half], left[1] + half * -(-len(left[0]) // 2)
+            return _local(part, first, limit, steps).products(transform, _local(*right, limit, steps))
 
-        pairs = list(itertools.combinations_with_replacement(range(len(shards)), 2))
-        futures = [
-            _client().submit(tile, list(self.steps), shards[i], shards[j], pure=False) for i, j in pairs
-        ]
-        tiles = dict(zip(pairs, _client().gather(futures)))
+        # A tile off the diagonal is twice the work of one on it, so it is made in halves.
         every = range(len(shards))
+        futures = {
+            (i, j): [
+                _client().submit(tile, list(self.steps), shards[i], shards[j], half, pure=False)
+                for half in ([None] if i == j else range(min(self.starts[i + 1] - self.starts[i], 2)))
+            ]
+            for i, j in itertools.combinations_with_replacement(every, 2)
+        }
+        tiles = {pair: np.concatenate(parts) for pair, parts in _client().gather(futures).items()}
         return np.block([[tiles[i, j] if i <= j else tiles[j, i].T for j in every] for i in every])
 
     def _submit(self, work: Callable[[LocalBlocks], Any]) -> list[Any]:

@@ -10,10 +10,9 @@ from typing import Protocol
 
 import numpy as np
 
-from tensorhuber._arrays import Array, double, host, is_tensor, khatri_rao, like, product, space
+from tensorhuber._arrays import Array, double, host, khatri_rao, like, product, space
 from tensorhuber._data.blocks import LocalBlocks
 from tensorhuber._data.store import Store
-
 
 
 class Factored(Protocol):

@@ -51,9 +51,24 @@ def _dots(block: Array, vectors: Array, out: Array) -> None:
                 u, v, w = vectors[r, panel], vectors[(r + 1) % k, panel], vectors[(r + 2) % k, panel]
                 u0 = u1 = u2 = u3 = v0 = v1 = v2 = v3 = w0 = w1 = w2 = w3 = zero
                 for m in range(len(u)):
-                    u0, u1, u2, u3 = u0 + u[m] * x0[m], u1 + u[m] * x1[m], u2 + u[m] * x2[m], u3 + u[m] * x3[m]
-                    v0, v1, v2, v3 = v0 + v[m] * x0[m], v1 + v[m] * x1[m], v2 + v[m] * x2[m], v3 + v[m] * x3[m]
-                    w0, w1, w2, w3 = w0 + w[m] * x0[m], w1 + w[m] * x1[m], w2 + w[m] * x2[m], w3 + w[m] * x3[m]
+                    u0, u1, u2, u3 = (
+                        u0 + u[m] * x0[m],
+                        u1 + u[m] * x1[m],
+                        u2 + u[m] * x2[m],
+                        u3 + u[m] * x3[m],
+                    )
+                    v0, v1, v2, v3 = (
+                        v0 + v[m] * x0[m],
+                        v1 + v[m] * x1[m],
+                        v2 + v[m] * x2[m],
+                        v3 + v[m] * x3[m],
+                    )
+                    w0, w1, w2, w3 = (
+                        w0 + w[m] * x0[m],
+                        w1 + w[m] * x1[m],
+                        w2 + w[m] * x2[m],
+                        w3 + w[m] * x3[m],
+                    )
                 sums = (u0, v0, w0), (u1, v1, w1), (u2, v2, w2), (u3, v3, w3)
                 for a in range(4):
                     for b in range(3):

@@ -70,7 +70,9 @@ def survey(
                     variances[found.rows, column] = screen.model.doubt(found.marks, coef * screen.unit)
                 if strange.any():
                     rows_of, fills = found.rows[strange], (found.images * found.marks)[strange]
-                    scores[rows_of, column] = _cautious(screen, coef, scores[rows_of, column], raw[rows_of, column], fills)
+                    scores[rows_of, column] = _cautious(
+                        screen, coef, scores[rows_of, column], raw[rows_of, column], fills
+                    )
         if patches:
             exact = filled.astype(np.float32 if samples_are_single else np.float64)
             repairs = {

@@ -19,7 +19,9 @@ from tensorhuber._solvers.batch import Batch, Projection
 from tensorhuber._structures.smoothness import Prior
 from tensorhuber._threads import spread
 
-MOST_KERNEL_ROWS = 1300
+MOST_KERNEL_ROWS = 5000
+# The kernel and its factors for all folds take about this many bytes an entry.
+KERNEL_BYTES = 60
 SKETCH_ROWS = 256
 SKETCH_CELLS = 2**24
 MOST_STEPS = 60
@@ -43,7 +45,7 @@ class Ridge(ABC):
     @staticmethod
     def of(batch: Batch, prior: Prior, name: object) -> "Ridge":
         store = batch.store
-        if store.n_samples > min(MOST_KERNEL_ROWS, max(2 * store.n_cells, 400)):
+        if not _suits_kernel(store):
             if "sketch" not in batch.shared:
                 batch.shared["sketch"] = _sketch(store)
             return _Primal(store, batch.basis, prior, *batch.shared["sketch"])
@@ -73,7 +75,10 @@ class _KernelFit:
     def __init__(self, matrix: Array, basis: Array, weights: Array, strength: float, eps: float) -> None:
         self.rows = np.flatnonzero(weights)
         self._noise, self._strength = strength / weights[self.rows], strength
-        self._factor, self._basis = Cholesky.damped(submatrix(matrix, self.rows), self._noise + eps), basis[self.rows]
+        self._factor, self._basis = (
+            Cholesky.damped(submatrix(matrix, self.rows), self._noise + eps),
+            basis[self.rows],
+        )
         self._solved = self._factor.solve(self._basis.T)
         gram = self._solved @ self._basis
         self._to_beta = Cholesky.damped(gram, np.full(len(gram), 1e-11 * np.trace(gram))).solve(
@@ -195,6 +200,12 @@ class _Primal(Ridge):
     def _forces(self, residuals: Array) -> Array:
         betas = np.array([fit.coefficients(row) for fit, row in zip(self._projections, residuals)])
         return self._weights * (residuals - betas @ self._basis.T)
+
+
+def _suits_kernel(store: Store) -> bool:
+    """Factoring costs N³, and conjugate gradients some hundred passes of N × cells."""
+    n, room = store.n_samples, max(store.samples.memory_limit, 2**27)
+    return n <= MOST_KERNEL_ROWS and n**2 <= min(max(400 * store.n_cells, 400**2), room / KERNEL_BYTES)
 
 
 def _dots(left: Array, right: Array) -> Array:
