@@ -83,10 +83,15 @@ def speed(_: Path | None) -> Table:
             (TensorClassifier(), Y[:, 0] > 0),
             (TensorRegressor(loss="poisson"), rng.poisson(np.exp(1 + eta[:, 0] / 15))),
             (TensorRegressor(loss="quantile", quantile=0.9), Y[:, 0]),
-            (TensorRegressor(), Y),
         ]
         ratios = [f"{timed(model.fit, X, y)[0] / plain:.1f}×" for model, y in cases]
-        yield ["×".join(map(str, shape)), f"{plain:.2f}", *ratios]
+        one = np.mean([timed(TensorRegressor().fit, X, y)[0] for y in Y.T])
+        yield [
+            "×".join(map(str, shape)),
+            f"{plain:.2f}",
+            *ratios,
+            f"{timed(TensorRegressor().fit, X, Y)[0] / one:.1f}×",
+        ]
 
 
 SUITES = {"tucker": tucker, "calibration": calibration, "family-speed": speed}

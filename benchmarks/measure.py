@@ -1,10 +1,12 @@
 """Clocks and memory gauges."""
 
+import multiprocessing
 import threading
 import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -68,3 +70,9 @@ def iteration_seconds(X: Any, y: np.ndarray, rank: int) -> float:
     """The cost of one more iteration of KTR-Hub."""
     (short, few), (long, many) = (timed(short_fit, X, y, rank, count, repeats=3) for count in (2, 22))
     return (long - short) / (many.n_iter_ - few.n_iter_)
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` in a new process, whose memory no earlier call has shaped."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()

@@ -1,8 +1,6 @@
 """Large X: from disk, with many samples, at the size of a brain, on a cluster and on a GPU."""
 
-import multiprocessing
 import resource
-from concurrent.futures import ProcessPoolExecutor
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +10,7 @@ from numpy.lib.format import open_memmap
 from numpy.linalg import norm
 
 from benchmarks import problems, signals
-from benchmarks.measure import Table, iteration_seconds, peak_resident, timed
+from benchmarks.measure import Table, apart, iteration_seconds, peak_resident, timed
 from tensorhuber import KruskalRegressor, Samples, TensorRegressor
 
 MODELS = KruskalRegressor(3), TensorRegressor("cp", loss="huber")
@@ -40,18 +38,13 @@ def _fit_file(model, path: Path, y: np.ndarray, cap: int | None) -> tuple[float,
     return timed(model.fit, X, y)[0], model.coef_
 
 
-def _apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def disk(_: Path | None) -> Table:
     yield ["8 GB of 64³ volumes", "In memory (s)", "Data capped at 1.5 GB (s)", "Ratio", "Change in `coef_`"]
     with TemporaryDirectory() as folder:
         y = _volumes(path := Path(folder, "X.npy"), 7630)
         for model in MODELS:
             (whole, coef), (capped, other) = (
-                _apart(_fit_file, model, path, y, cap) for cap in (None, 1_500_000_000)
+                apart(_fit_file, model, path, y, cap) for cap in (None, 1_500_000_000)
             )
             yield [
                 f"`{model}`",
@@ -77,7 +70,7 @@ def _fit_noise(shape: tuple[int, ...]) -> list[str]:
 def large(_: Path | None) -> Table:
     yield ["X, float32", "GB", "Seconds", "GB beyond X", "Err over the signal's norm"]
     for shape in [(10_000, 32, 32), (30_000, 32, 32), (100_000, 32, 32), (500, 91, 109, 91)]:
-        yield ["×".join(map(str, shape)), *_apart(_fit_noise, shape)]
+        yield ["×".join(map(str, shape)), *apart(_fit_noise, shape)]
 
 
 def cluster(_: Path | None) -> Table:
@@ -87,7 +80,7 @@ def cluster(_: Path | None) -> Table:
     with TemporaryDirectory() as folder:
         y = _volumes(path := Path(folder, "X.npy"), 3816)
         for model in MODELS:
-            local, coef = _apart(_fit_file, model, path, y, None)
+            local, coef = apart(_fit_file, model, path, y, None)
             workers = LocalCluster(
                 n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
             )

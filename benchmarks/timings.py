@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import nibabel
 import numpy as np
 from scipy.ndimage import gaussian_filter
 from sklearn.linear_model import RidgeCV
 
 from benchmarks import problems, signals
-from benchmarks.measure import Table, peak_resident, timed
+from benchmarks.measure import Table, apart, peak_resident, timed
 from tensorhuber import KruskalRegressor, Samples, TensorClassifier, TensorRegressor
 
 SHAPES = {
@@ -74,18 +75,16 @@ def command(data: Path | None) -> Table:
         yield ["sugar_color: the library's fit", f"{timed(TensorRegressor().fit, X, y, repeats=3)[0]:.2f}"]
 
 
+def _ours(paths: list[Path]) -> None:
+    with Samples(paths).opened():
+        pass
+
+
+def _loop(paths: list[Path]) -> None:
+    _ = [nibabel.load(path).get_fdata(dtype=np.float32) for path in paths]
+
+
 def loading(_: Path | None) -> Table:
-    import nibabel
-
-    from tensorhuber._threads import own_threads
-
-    def ours(paths: list[Path]) -> None:
-        with own_threads(), Samples(paths).opened():
-            pass
-
-    def loop(paths: list[Path]) -> list[np.ndarray]:
-        return [nibabel.load(path).get_fdata(dtype=np.float32) for path in paths]
-
     yield ["500 gzipped 64³ volumes", "Seconds", "Memory, over their size in float32"]
     with TemporaryDirectory() as folder:
         paths = [Path(folder, f"{index}.nii.gz") for index in range(500)]
@@ -93,8 +92,8 @@ def loading(_: Path | None) -> Table:
         nibabel.Nifti1Image(volume, np.eye(4)).to_filename(paths[0])
         for path in paths[1:]:
             path.write_bytes(paths[0].read_bytes())
-        for name, read in (("tensorhuber", ours), ("a nibabel loop", loop)):
-            extra, (seconds, _) = peak_resident(timed, read, paths)
+        for name, read in (("tensorhuber", _ours), ("a nibabel loop", _loop)):
+            extra, (seconds, _) = apart(peak_resident, timed, read, paths)
             yield [name, f"{seconds:.2f}", f"{extra / (2000 * volume.size):.2f}"]
 
 

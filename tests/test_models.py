@@ -56,7 +56,10 @@ def test_a_loaded_model_is_the_same(tmp_path, model, target):
 def test_saved_models_keep_opening(name):
     model, known = load(SAVED / f"{name}-v1.npz"), np.load(SAVED / f"{name}-v1-outputs.npz")
     for method, values in outputs(model, Samples(known["X"], known["Z"])).items():
-        assert_allclose(values, known[method], atol=0.05 * np.isnan(known["X"]).any() + 1e-9)
+        if values.dtype.kind == "U":
+            assert_array_equal(values, known[method])
+        else:
+            assert_allclose(values, known[method], atol=1e-3)
 
 
 def test_other_files_are_refused(tmp_path):

@@ -13,6 +13,7 @@ from tensorhuber._arrays import Array, host, is_tensor
 from tensorhuber._data import cache, cluster, sources
 from tensorhuber._data.blocks import Blocks, LocalBlocks
 from tensorhuber._memory import memory_bytes
+from tensorhuber._threads import own_threads
 
 
 class Samples:
@@ -138,9 +139,10 @@ class Samples:
             if sources.is_dask(self._array):
                 part._array = cluster.persisted(self._array[self._chosen(slice(None))], self.memory_limit)
             elif sources.is_encoded(self._array):
-                part._array = stack.enter_context(
-                    cache.decoded(self.blocks(), self.shape, self.dtype, self.memory_limit)
-                )
+                with own_threads():
+                    part._array = stack.enter_context(
+                        cache.decoded(self.blocks(), self.shape, self.dtype, self.memory_limit)
+                    )
             else:
                 yield self
                 return

@@ -159,7 +159,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
             find_device(self.device, data.samples.tensor_device),
         )
         labels = self._strata(data.y)
-        folds = settings.folds_of(self.cv, data, labels, self.random_state)
+        folds = settings.folds_of(self.cv, data, labels, self.random_state, plan)
         scorer = settings.scorer_of(
             self, lambda index, eta: self._stand_in(eta, Y[index], len(Y) == 1), data.samples
         )

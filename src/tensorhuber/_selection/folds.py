@@ -8,8 +8,8 @@ import numpy as np
 from tensorhuber._arrays import Array
 
 N_FOLDS = 5
-# Further folds add little once this many samples have been held out.
-ENOUGH_HELD_OUT = 2000
+# Further folds add little once this many samples have been held out: to choose, or only to calibrate.
+ENOUGH_TO_CHOOSE, ENOUGH_TO_CALIBRATE = 2000, 200
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,16 @@ class Folds:
 
     @classmethod
     def drawn(
-        cls, n_samples: int, groups: Array | None, labels: Array | None, rng: np.random.Generator
+        cls,
+        n_samples: int,
+        groups: Array | None,
+        labels: Array | None,
+        rng: np.random.Generator,
+        chooses: bool,
     ) -> "Folds":
         tests = deal(n_samples, N_FOLDS, groups, labels, rng)
-        count = int(np.searchsorted(np.cumsum([len(test) for test in tests]), ENOUGH_HELD_OUT)) + 1
+        enough = ENOUGH_TO_CHOOSE if chooses or groups is not None else ENOUGH_TO_CALIBRATE
+        count = int(np.searchsorted(np.cumsum([len(test) for test in tests]), enough)) + 1
         return cls.of(
             [(np.delete(np.arange(n_samples), test), test) for test in tests[:count]], n_samples, groups
         )

@@ -45,6 +45,8 @@ class LowRank:
         """Folds that were not fitted stand in with the fit of all rows, and must not be judged."""
         last = self.best[len(self.batch) - 1]
         states = [self.best.get(fit, last) for fit in range(len(self.batch))]
+        # Rows that no fold holds out are judged by this fit, which must not flatter them.
+        states[-1] = replace(last, fitted=last.left_out)
         return evidence.as_candidate(self.batch, self.structure, "priors learned for each entry", states)
 
     def by_rank(self) -> list[tuple[State, np.ndarray | None]]:

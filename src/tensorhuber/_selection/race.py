@@ -77,9 +77,12 @@ class Race:
             self._form = best.form
             return replace(self._blended([best]), strength=strength, state=state)
         if plan.structure in ("cp", "tucker"):
-            if plan.chooses_loss:
-                self._choose_loss(SmoothSearch(self._batch.opening))
-            return self._blended(self._low_rank(plan.structure, None))
+            found = self._low_rank(plan.structure, None)
+            if plan.chooses_loss and self._rejects_one_side(found[0]):
+                self._batch = self._batch.opening
+                found += self._low_rank(plan.structure, None)
+            self._form = best_of(found).form
+            return self._blended([best_of(found)])
         smooth = SmoothSearch(self._batch.opening)
         smooth.sketch()
         smooth = self._choose_loss(smooth)
@@ -109,6 +112,13 @@ class Race:
         if is_behind(searches[batch.loss].best.rating, searches[leader].best.rating, 0.95):
             self._batch = batch.opening
         return searches[leader]
+
+    def _rejects_one_side(self, candidate: Candidate) -> bool:
+        """Whether the distrusted samples lie mostly on one side, as the small group of a mixture does."""
+        work = self._batch.working_at(candidate.fitted)[-1]
+        doubt = work.base * (1 - work.trust / work.trust.max())
+        lean = abs(doubt @ np.sign(work.targets - candidate.fitted[-1]))
+        return bool(lean > max(3 * np.linalg.norm(doubt), doubt.sum() / 2))
 
     def _rivals_of(self, smooth: Candidate) -> list[Candidate]:
         store = self._batch.store

@@ -27,6 +27,8 @@ LEAST_GAIN = 3.0
 # How strongly an entry's precision is held to its vector's.
 KINSHIP = 0.05
 COVARIATE_PRECISION = 1e-4
+# What to try in turn: a step's length, and the share that is kept of its idle part.
+SHORTENINGS = (1, 1), (1, 0.3), (1, 0.05), (0.5, 0.05), (0.15, 0)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class State:
     links: Array
     evidence: float = -np.inf
     n_iter: int = 0
+    left_out: Array = None
 
 
 def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple[State, list[State]]:
@@ -52,23 +55,26 @@ def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple
         empty, opening.empty.betas[fit], opening.empty.fitted[fit], work, np.empty(0), np.empty(0)
     )
     path: list[State] = []
-    for _ in range(limit):
+    # A matrix gives up its components in order of size. With more modes, one may be found late.
+    patience = 1 if len(batch.store.shape) <= 2 else 2
+    for count in range(1, limit + 1):
         residuals = state.work.targets - state.fitted
         component = next_component(batch.store, residuals, state.work.weights, batch.ordered)
         state = _with_form(batch, state, *state.form.grown(component))
         if not path and opening is not batch:
             state = improve(batch, state, 4)
             state = replace(state, work=Working.at(batch.loss, work.y, work.base, state.fitted))
-        state = improve(batch, state, GROWING_STEPS)
+        state = improve(batch, state, 3 if pinned and count < limit else GROWING_STEPS)
         path.append(state)
         if pinned or len(path) == 1 or state.evidence > best.evidence + LEAST_GAIN:
             best = state
-        elif len(path) > 2 and path[-3] is best:
+        elif len(path) > patience and path[-1 - patience] is best:
             break
     while not pinned and (forms := best.form.smaller()):
         path += [improve(batch, _with_form(batch, best, form, None), GROWING_STEPS) for form in forms]
         smaller = max(path[-len(forms) :], key=lambda state: state.evidence)
-        if smaller.evidence < best.evidence - LEAST_GAIN:
+        # Learned priors let an idle vector cost almost nothing, so a smaller core may lose a little.
+        if smaller.evidence < best.evidence - 4 * LEAST_GAIN:
             break
         best = smaller
     return best, path
@@ -111,7 +117,7 @@ def improve(batch: Batch, state: State, steps: int, local: bool = False) -> Stat
     """Alternate a Gauss-Newton step with an update of the noise and the priors."""
     store, basis = batch.store, batch.basis
     owners, _ = state.form.layout(batch.ordered)
-    width, calm = len(owners), 0
+    width, calm, attempt = len(owners), 0, 0
     for _ in range(steps):
         work, form, variance = state.work, state.form, state.work.loss.scale**2
         weights, theta = work.weights / variance, np.append(form.vector(), state.beta)
@@ -129,8 +135,12 @@ def improve(batch: Batch, state: State, steps: int, local: bool = False) -> Stat
             weights @ (work.targets - state.fitted) ** 2 + theta @ prior.times(theta),
             state.fitted,
         )
-        for length in (1, 0.5, 0.2, 0.05):
-            trial = theta + length * step
+        # Only the prior drives the part of a step that rescales or rotates factors. That part bends the
+        # fit, so it is shortened first.
+        idle = posterior.solve(prior.times(step))
+        for attempt in range(max(attempt - 1, 0), len(SHORTENINGS)):  # noqa: B020
+            length, share = SHORTENINGS[attempt]
+            trial = theta + length * (step - (1 - share) * idle)
             eta = scores(store, form.with_vector(trial).dense()) + basis @ trial[width:]
             if weights @ (work.targets - eta) ** 2 + trial @ prior.times(trial) <= before:
                 theta, fitted = trial, eta
@@ -138,9 +148,8 @@ def improve(batch: Batch, state: State, steps: int, local: bool = False) -> Stat
 
         leverage, *removed = posterior.uncertainty()
         odds = 1 / (1 - leverage.clip(0, 0.999)) - 1
-        work = work.moved(
-            fitted, fitted - odds * (work.targets - fitted), odds / np.where(weights > 0, work.weights, 1)
-        )
+        left_out = fitted - odds * (work.targets - fitted)
+        work = work.moved(fitted, left_out, odds / np.where(weights > 0, work.weights, 1))
         evidence = (
             -(work.base @ state.work.loss.value(work.y, fitted))
             - theta @ prior.times(theta) / 2
@@ -152,9 +161,18 @@ def improve(batch: Batch, state: State, steps: int, local: bool = False) -> Stat
             for precision, gain, size in zip((state.values, state.links), removed, sizes)
         )
         values = np.maximum(values, 1e-7 * np.maximum(links, np.roll(links, 1)))
-        calm = calm + 1 if abs(evidence - state.evidence) < 0.5 else 0
+        is_still = local and weights @ (fitted - state.fitted) ** 2 < 0.3
+        calm = calm + 1 if is_still or abs(evidence - state.evidence) < 0.5 else 0
         state = State(
-            form.with_vector(theta), theta[width:], fitted, work, values, links, evidence, state.n_iter + 1
+            form.with_vector(theta),
+            theta[width:],
+            fitted,
+            work,
+            values,
+            links,
+            evidence,
+            state.n_iter + 1,
+            left_out,
         )
         if calm == 2:
             break
