@@ -1,4 +1,4 @@
-"""Run benchmarks, print their tables, and write them into docs/benchmarks.md."""
+"""Run benchmarks, print their tables, and write them into the docs."""
 
 import re
 from argparse import ArgumentParser
@@ -8,7 +8,7 @@ from benchmarks import damage, family, kruskal, real, scale, self_tuning, timing
 
 MODULES = kruskal, self_tuning, real, damage, family, scale, timings
 SUITES = {name: suite for module in MODULES for name, suite in module.SUITES.items()}
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def main() -> None:
@@ -27,10 +27,9 @@ def main() -> None:
             f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows]
         )
         print(f"{name}\n{table}", flush=True)
-        if options.write:
-            place = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-            page = PAGE.read_text(encoding="utf-8")
-            PAGE.write_text(re.sub(place, lambda _, table=table: table, page, count=1), encoding="utf-8")
+        for page in DOCS.glob("*.md") if options.write else ():
+            place, text = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", page.read_text(encoding="utf-8")
+            page.write_text(re.sub(place, lambda _, table=table: table, text), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Large X: from disk, with many samples, at the size of a brain, on a cluster and on a GPU."""
 
 import resource
+from contextlib import ExitStack
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 from numpy.lib.format import open_memmap
@@ -12,6 +14,7 @@ from numpy.linalg import norm
 from benchmarks import problems, signals
 from benchmarks.measure import Table, apart, iteration_seconds, peak_resident, timed
 from tensorhuber import KruskalRegressor, Samples, TensorRegressor
+from tensorhuber._data.blocks import LocalBlocks
 
 MODELS = KruskalRegressor(3), TensorRegressor("cp", loss="huber")
 
@@ -100,6 +103,28 @@ def cluster(_: Path | None) -> Table:
             ]
 
 
+def passes(_: Path | None) -> Table:
+    yield ["Fit to 24³ volumes", "N", "Passes over X", "Kernels", "Rounds"]
+    truth = signals.signal("mixed levels", (24, 24, 24), np.random.default_rng(1))
+    for model, n_samples in [
+        (MODELS[0], 6000),
+        (MODELS[1], 6000),
+        (TensorRegressor(), 1000),
+        (TensorRegressor(), 6000),
+    ]:
+        y = _filled(X := np.empty((n_samples, *truth.shape), np.float32), truth)
+        with ExitStack() as stack:
+            spies = [
+                stack.enter_context(
+                    patch.object(LocalBlocks, name, autospec=True, side_effect=getattr(LocalBlocks, name))
+                )
+                for name in ("map", "sum", "derive", "products")
+            ]
+            model.fit(X, y)
+        widths = [call.args[0].shape[1] for spy in spies for call in spy.call_args_list]
+        yield [f"`{model}`", n_samples, widths.count(truth.size), spies[-1].call_count, len(widths)]
+
+
 def gpu(_: Path | None, device: str = "cuda", shape: tuple[int, ...] = (4000, 64, 64, 64)) -> Table:
     import torch
 
@@ -130,4 +155,4 @@ def gpu(_: Path | None, device: str = "cuda", shape: tuple[int, ...] = (4000, 64
         ]
 
 
-SUITES = {"disk": disk, "large": large, "cluster": cluster, "gpu": gpu}
+SUITES = {"passes": passes, "disk": disk, "large": large, "cluster": cluster, "gpu": gpu}
