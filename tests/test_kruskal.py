@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks import problems
 from benchmarks.rivals import algorithm1
-from tensorhuber import KruskalRegressor, Samples, datasets
+from tensorhuber import KruskalRegressor, Samples, TensorRegressor, datasets
 from tensorhuber._losses.huber import consistency
 from tests.conftest import low_rank_problem
 
@@ -111,14 +111,16 @@ def test_huber_beats_least_squares_on_the_cross(cross):
     assert huber < 3 < 5 < squared
 
 
-def test_the_fit_does_not_depend_on_threads_and_restores_them(cross):
+@pytest.mark.parametrize("model", [KruskalRegressor(2), TensorRegressor()], ids=str)
+def test_the_fit_does_not_depend_on_threads_and_restores_them(cross, model):
     X, Z, y = cross
-    before = threadpool_info()
-    two = KruskalRegressor(2).fit(Samples(X, Z), y)
-    assert threadpool_info() == before
-    with threadpool_limits(1):
-        one = KruskalRegressor(2).fit(Samples(X, Z), y)
-    assert_array_equal(one.coef_, two.coef_)
+    found = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            before = threadpool_info()
+            found.append(model.fit(Samples(X, Z), y).coef_)
+            assert threadpool_info() == before
+    assert_array_equal(*found)
 
 
 def test_large_data_reach_double_precision_when_the_fit_is_exact():

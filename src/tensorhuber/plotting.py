@@ -213,7 +213,7 @@ def _montage(ax: Axes, values: Array, named: list[tuple[str, Array]], upward: bo
         top, left = (rows - 1 - row if upward else row) * (height + 1), column * (width + 1)
         picture[top : top + height, left : left + width] = slices[..., index]
         title = "\n".join(
-            f"{_text(name)} {_text(at[k])}" for (name, at), k in zip(named, np.unravel_index(index, rest))
+            f"{_text(name)} = {_text(at[k])}" for (name, at), k in zip(named, np.unravel_index(index, rest))
         )
         ax.text(
             left - 0.3,

@@ -18,6 +18,7 @@ from tensorhuber._selection import fitting
 from tensorhuber._selection.folds import Folds, deal
 from tensorhuber._selection.review import Suspicion, verdicts
 from tensorhuber._selection.tasks import Task
+from tensorhuber._selection.tuning import Request
 from tensorhuber._structures.cp import CP
 from tensorhuber._threads import own_threads
 
@@ -159,12 +160,12 @@ class SelfTuning(LowRankMixin, BaseEstimator):
             find_device(self.device, data.samples.tensor_device),
         )
         labels = self._strata(data.y)
-        folds = settings.folds_of(self.cv, data, labels, self.random_state, plan)
+        folds = settings.folds_of(self.cv, data, labels, self.random_state, plan, task.n_folds)
         scorer = settings.scorer_of(
             self, lambda index, eta: self._stand_in(eta, Y[index], len(Y) == 1), data.samples
         )
         with own_threads(), showing_progress(self.verbose), data.samples.opened() as samples:
-            request = fitting.Request(
+            request = Request(
                 samples,
                 data.Z,
                 Y,
@@ -185,7 +186,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         self._keep(fitted, request, is_stacked)
         return fitted, folds
 
-    def _keep(self, fitted: fitting.Fitted, request: fitting.Request, is_stacked: bool) -> None:
+    def _keep(self, fitted: fitting.Fitted, request: Request, is_stacked: bool) -> None:
         responses, shape = fitted.responses, request.samples.shape[1:]
 
         def gather(values: list[Any], as_array: bool = True) -> Any:

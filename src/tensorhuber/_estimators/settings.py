@@ -99,7 +99,9 @@ def outside_mask(mask: Any, shape: tuple[int, ...]) -> Array:
     return ~inside.ravel()
 
 
-def folds_of(cv: Any, data: checks.Training, labels: Array | None, random_state: Any, plan: Plan) -> Folds:
+def folds_of(
+    cv: Any, data: checks.Training, labels: Array | None, random_state: Any, plan: Plan, n_folds: int
+) -> Folds:
     """`labels` are class codes, which the folds should share evenly."""
     n, groups, rng = len(data.y), checks.group_codes(data.samples), checks.generator(random_state)
     if n < FEWEST_SAMPLES:
@@ -110,7 +112,11 @@ def folds_of(cv: Any, data: checks.Training, labels: Array | None, random_state:
     if groups is not None and not groups.any() and (cv is None or isinstance(cv, Integral)):
         raise ValueError("All samples are in one group, so none can be held out. Give finer groups, or none.")
     if cv is None:
-        return Folds.drawn(n, groups, labels, rng, chooses=plan.rank is None or plan.penalty is not None)
+        return Folds.first_of(
+            deal(n, n_folds, groups, labels, rng),
+            groups,
+            chooses=plan.rank is None or plan.penalty is not None,
+        )
     if isinstance(cv, Integral):
         checks.require("cv", cv, int(cv) > 1, "at least 2, or a splitter")
         splits = [(np.delete(np.arange(n), test), test) for test in deal(n, int(cv), groups, labels, rng)]

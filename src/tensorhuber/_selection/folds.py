@@ -7,7 +7,6 @@ import numpy as np
 
 from tensorhuber._arrays import Array
 
-N_FOLDS = 5
 # Further folds add little once this many samples have been held out: to choose, or only to calibrate.
 ENOUGH_TO_CHOOSE, ENOUGH_TO_CALIBRATE = 2000, 200
 
@@ -32,15 +31,9 @@ class Folds:
         return cls(training, fits, np.concatenate(tests), groups)
 
     @classmethod
-    def drawn(
-        cls,
-        n_samples: int,
-        groups: Array | None,
-        labels: Array | None,
-        rng: np.random.Generator,
-        chooses: bool,
-    ) -> "Folds":
-        tests = deal(n_samples, N_FOLDS, groups, labels, rng)
+    def first_of(cls, tests: list[Array], groups: Array | None, chooses: bool) -> "Folds":
+        """As many of these dealt folds as are of use."""
+        n_samples = sum(map(len, tests))
         enough = ENOUGH_TO_CHOOSE if chooses or groups is not None else ENOUGH_TO_CALIBRATE
         count = int(np.searchsorted(np.cumsum([len(test) for test in tests]), enough)) + 1
         return cls.of(

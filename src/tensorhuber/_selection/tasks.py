@@ -24,6 +24,7 @@ class Task:
     loss: Loss
     measure: Measure
     power: int = 0
+    n_folds: int = 5
 
     def scaled(self, y: Array, weights: Array, centred: bool) -> tuple[Array, float, float]:
         """y in working units, with the level and the unit that were taken out."""
@@ -57,6 +58,8 @@ class Regression(Task):
 @dataclass(frozen=True)
 class QuantileRegression(Regression):
     power: int = 1
+    # The folds' errors set the level, so their fits should be nearly as good as that of all rows.
+    n_folds: int = 8
 
     def tune(self, batch: Batch, judge: Judge, plan: Plan) -> Outcome:
         assert isinstance(self.loss, Quantile)

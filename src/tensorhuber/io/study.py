@@ -13,7 +13,7 @@ from tensorhuber._data.samples import Samples
 from tensorhuber._formats import files
 from tensorhuber._formats.image import Geometry, Image
 from tensorhuber._formats.stack import FileStack, check_match
-from tensorhuber.io import matching
+from tensorhuber.io import matching, pairing
 from tensorhuber.io.cells import tidy
 from tensorhuber.io.encoding import encode, learn_encoding
 from tensorhuber.io.stacked import StackedFile
@@ -169,9 +169,9 @@ def read_study(
             if sample_axis is None and "X" in own and files.suffix_of(stack.path) == ".npz" and not variable
             else sample_axis
         )
-        found = _from_stack(stack, rows, usable, id, bool(table), (shape, variable, axis), notes)
+        found = pairing.from_stack(stack, rows, usable, id, bool(table), (shape, variable, axis), notes)
     else:
-        found = _from_files(
+        found = pairing.from_files(
             places, rows and rows.take(usable), id, paths, [*responses, *covariates], variable, notes
         )
     X, geometry, rows = found.X, found.geometry, found.rows
@@ -214,95 +214,6 @@ def read_study(
         geometry,
         notes,
     )
-
-
-@dataclass(frozen=True)
-class _Found:
-    """Images, those `chosen` from them, and the rows in the same order."""
-
-    X: Any
-    geometry: Geometry
-    rows: Table | None
-    ids: list[str]
-    chosen: Array | None = None
-
-
-def _from_files(
-    where: list[Path],
-    rows: Table | None,
-    id: str | None,
-    paths: str | None,
-    other: list[str],
-    variable: str | None,
-    notes: list[str],
-) -> _Found:
-    if paths and rows:
-        matching.require_distinct(rows, paths)
-        found = [
-            (where[0] if where else Path(rows.source).parent) / name.replace("\\", "/")
-            for name in rows.text(paths)
-        ]
-        if absent := [path for path in found if not path.exists()]:
-            raise ValueError(
-                f"{len(absent)} file(s) in column {paths!r} do not exist: {matching.listed(absent)}. "
-                "Correct the paths."
-            )
-        order, ids = (
-            sorted(range(len(found)), key=lambda row: matching.natural(found[row])),
-            rows.text(id or paths),
-        )
-    elif not where or paths:
-        raise ValueError(
-            "Give the images as a folder, a pattern or a file, or give --table and its column of --paths."
-        )
-    elif rows:
-        every = matching.find_files(where)
-        id, places = matching.match(rows, every, id, other)
-        found, order, ids = [every[place] for place in places], np.argsort(places).tolist(), rows.text(id)
-        if unused := sorted(set(range(len(every))) - set(places)):
-            notes.append(
-                f"{len(unused)} file(s) with no usable row were left out: "
-                f"{matching.listed(every[k].name for k in unused)}."
-            )
-    else:
-        found = matching.find_files(where)
-        order, ids = list(range(len(found))), matching.file_ids(found)
-    X = FileStack([found[row] for row in order], variable)
-    return _Found(X, X.geometry, rows and rows.take(order), [ids[row] for row in order])
-
-
-def _from_stack(
-    stack: StackedFile,
-    rows: Table | None,
-    usable: list[int],
-    id: str | None,
-    is_apart: bool,
-    layout: tuple[Any, ...],
-    notes: list[str],
-) -> _Found:
-    if rows is None:
-        X, geometry = stack.images(None, *layout)
-        return _Found(X, geometry, None, [str(row) for row in range(X.shape[0])])
-    places, length = np.array(usable), len(rows)
-    if named := is_apart and stack.ids_for(rows, id):
-        (id, own), length = named, len(named[1])
-        matching.require_distinct(rows.take(usable), id)
-        known, wanted = {tidy(name): place for place, name in enumerate(own)}, rows.take(usable).text(id)
-        if missing := [name for name in wanted if tidy(name) not in known]:
-            raise ValueError(
-                f"{stack.path} has no image for {len(missing)} id(s): {matching.listed(missing)}. "
-                "Remove their rows."
-            )
-        places = np.array([known[tidy(name)] for name in wanted])
-    elif is_apart:
-        notes.append(
-            f"{stack.path.name} has no ids, so its images were taken in the order of the table's rows."
-        )
-    X, geometry = stack.images(length, *layout)
-    order = np.argsort(places)
-    rows = rows.take([usable[row] for row in order])
-    ids = rows.text(id) if id else [str(place) for place in places[order]]
-    return _Found(X, geometry, rows, ids, None if len(places) == length else places[order])
 
 
 def _response(rows: Table, names: list[str], task: str | None) -> tuple[Array, str]:
