@@ -20,7 +20,7 @@ patches, crops, fields = [], [], []
 for code, crop in CROPS.items():
     # A field is a connected region of one kind, and a patch lies wholly inside it.
     regions, inside = label(cover == code)[0], minimum_filter(cover == code, 5, mode="constant")
-    for row, column in 4 * np.argwhere(inside[::4, ::4]):
+    for row, column in 2 * np.argwhere(inside[::2, ::2]):
         patches.append(cube[row - 2 : row + 3, column - 2 : column + 3])
         crops.append(crop)
         fields.append(f"{code}-{regions[row, column]}")
@@ -28,7 +28,7 @@ for code, crop in CROPS.items():
 # Patches of one field are near copies, so every fold, inner or outer, holds out whole fields.
 data = Samples(np.array(patches), groups=fields, axes={"row": None, "column": None, "nm": wavelengths})
 crops, aucs = np.array(crops), []
-for train, test in StratifiedGroupKFold(3).split(crops, crops, fields):
+for train, test in StratifiedGroupKFold(5).split(crops, crops, fields):
     model = TensorClassifier().fit(data[train], crops[train])
     aucs.append(roc_auc_score(crops[test], model.decision_function(data[test])))
 print(f"{len(crops)} patches of {len(set(fields))} fields: AUC {np.mean(aucs):.2f} on new fields")

@@ -180,3 +180,10 @@ def test_what_cannot_be_repaired_is_named(study, clean):
     Z[4, 1] = np.nan
     with pytest.raises(ValueError, match="NaN in covariates, in row 4"):
         TensorRegressor().fit(Samples(X, Z), y)
+
+
+def test_a_cloud_on_a_small_patch_is_repaired():
+    X, _, _, B = block_problem(300, (6, 6, 7), blur=1.5)
+    model = TensorRegressor().fit(X[:200], scores(X, B)[:200])
+    X[200:, 2:5, 2:4] += 60
+    assert (model.diagnose(X[200:])["replaced"] > 0.16).all()

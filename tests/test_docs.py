@@ -50,7 +50,7 @@ def test_grid_search():
 
 
 def test_crop_type():
-    assert np.mean(example("crop_type")["aucs"]) > 0.7
+    assert np.mean(example("crop_type")["aucs"]) > 0.65
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

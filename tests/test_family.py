@@ -119,11 +119,12 @@ def test_quantiles_hold_their_level_and_follow_the_spread(structure, level):
     assert model.coef_[5, 5] * np.sign(level - 0.5) > 0.5
 
 
-def test_counts_resist_wild_ones():
+@pytest.mark.parametrize("wild", [500, 1e9])
+def test_counts_resist_wild_ones(wild):
     X, _, _, B = block_problem(400, (10, 10))
     mean = np.exp(1 + 0.2 * scores(X, B))
     y = np.random.default_rng(0).poisson(mean)
-    y[:10] = 500
+    y[:10] = wild
     model = TensorRegressor(loss="poisson").fit(X, y)
     assert norm(model.coef_ - 0.2 * B) < 0.2 * norm(0.2 * B)
     assert model.outliers_[:10].all()

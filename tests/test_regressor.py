@@ -261,3 +261,24 @@ def test_invalid_settings(settings, message):
     X, _, y, _ = block_problem(40, (4, 4))
     with pytest.raises(ValueError, match=message):
         TensorRegressor(**settings).fit(X, y)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_intercept_with_uncentred_x(seed):
+    X, _, _, B = block_problem(80, (5, 4), seed)
+    y = scores(X + 3, B) + 0.2 * np.random.default_rng(seed).normal(size=80)
+    assert norm(TensorRegressor("cp", fit_intercept=False).fit(X + 3, y).coef_ - B) < 0.1 * norm(B)
+
+
+def test_values_above_a_detection_limit_are_no_outliers():
+    X, _, _, B = block_problem(400, (5, 4))
+    y = np.maximum(scores(X, B) - 1.5, 0)
+    assert TensorRegressor().fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.35
+
+
+def test_a_fill_value_in_a_covariate():
+    X, Z, y, _ = block_problem(100, (5, 4), noise="gaussian")
+    Z[0, 0] = 1e30
+    model = TensorRegressor().fit(Samples(X, Z), y)
+    assert_allclose(model.covariate_coef_, 1, atol=0.4)
+    assert model.damaged_[0] == 1

@@ -143,3 +143,14 @@ def test_stacked_files(tmp_path):
     (tmp_path / "t.csv").write_text("name,y\na,3\nc,1\nb,2\n")
     found = read_study(tmp_path / "named.npz", tmp_path / "t.csv", "y")
     assert_array_equal(found.samples.X, X[found.y.astype(int)])
+
+
+def test_codes_match_with_or_without_a_decimal_zero(study):
+    found = study(
+        "1 2 3 4",
+        "id,y,site,day 1,1,1,2 2,2,1.0,3 3,3,2.0,4 4,4,2,1",
+        covariates="site",
+        categorical="site",
+        time="day",
+    )
+    assert found.samples.covariates.ravel().tolist() == [0, 0, 1, 1]

@@ -142,7 +142,7 @@ def test_images_that_only_repeat_a_covariate_do_not_help(tmp_path):
         run(*write_study(tmp_path, table), "--response", "age", "--covariates", "z", "--method", "smooth")
         == 0
     )
-    assert summary(tmp_path)["verdict"] in ("add nothing", "cannot tell")
+    assert summary(tmp_path)["verdicts"]["age"] in ("add nothing", "cannot tell")
 
 
 def test_rows_in_time_order_get_blocked_folds_first(tmp_path):
@@ -179,6 +179,8 @@ def test_other_kinds_of_response(tmp_path, more, columns):
     assert not load(tmp_path / "out/model.npz").coef_[..., 0, 0, :].any()
     test = summary(tmp_path)["cross_validation"][0]
     assert test["verdict"] == "help"
+    if "age,z" in more:
+        assert summary(tmp_path)["verdicts"]["z"] != "help"
     if "probability" in columns[1]:
         assert test["scores"]["model"]["AUC"] > 0.75
         assert np.sum(test["confusion"]) == 60

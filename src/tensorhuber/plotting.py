@@ -49,7 +49,8 @@ def coefficient_map(
     >>> coefficient_map(np.eye(3), Figure().subplots()).images[0].get_clim()
     (-1.0, 1.0)
     """
-    if hasattr(values, "coef_"):
+    if hasattr(values, "fit"):
+        _fitted(values, "coef_")
         if values.coef_.ndim > values.ignored_.ndim:
             raise ValueError(
                 "The model has a map for each response or class. Pass one, such as model.coef_[0]."
@@ -95,12 +96,15 @@ def coefficient_map(
 
 def factor_profiles(model: Any, mode: int | str = 0, ax: Axes | None = None) -> Axes:
     """Draw each component's vector along one `mode`, given by number or name."""
-    if model.factors_ is None or model.coef_.ndim > model.ignored_.ndim:
+    if _fitted(model, "factors_") is None or model.coef_.ndim > model.ignored_.ndim:
         raise ValueError(
             "The model has no factors, or has a set for each response. Fit one response with structure='cp'."
         )
     named = _named_axes(model.axes_, model.coef_.shape)
-    index, ax = [name for name, _ in named].index(mode) if isinstance(mode, str) else mode, _canvas(ax)
+    names = [name for name, _ in named]
+    if mode not in (*names, *range(-len(names), len(names))):
+        raise ValueError(f"mode={mode!r} is not valid: give 0 to {len(names) - 1}, or one of {names}.")
+    index, ax = names.index(mode) if isinstance(mode, str) else mode, _canvas(ax)
     ax.axhline(0, color="0.7", linewidth=0.8)
     for number, vector in enumerate(model.factors_[index].T, 1):
         ax.plot(vector, label=f"component {number}")
@@ -124,7 +128,7 @@ def predicted_against_observed(
 
 def outlier_map(diagnosis: Any, ax: Axes | None = None) -> Axes:
     """Draw residuals against the outlyingness of images, from a table of `diagnose` or a model."""
-    table, ax = getattr(diagnosis, "diagnosis_", diagnosis), _canvas(ax)
+    table, ax = _fitted(diagnosis, "diagnosis_") if hasattr(diagnosis, "fit") else diagnosis, _canvas(ax)
     table = table.assign(residual=table.filter(like="residual").iloc[:, 0]).dropna(subset="residual")
     if table.empty:
         raise ValueError("The table has no residuals. Call diagnose with y.")
@@ -145,7 +149,7 @@ def outlier_map(diagnosis: Any, ax: Axes | None = None) -> Axes:
 
 def rank_path(model: Any, ax: Axes | None = None) -> Axes:
     """Draw the evidence for each rank that was tried, and mark the one chosen."""
-    path = model.selection_.dropna(subset="evidence")
+    path = _fitted(model, "selection_").dropna(subset="evidence")
     if path.empty:
         raise ValueError(
             "The model tried no ranks. Fit with structure='auto', 'cp' or 'tucker', and no penalty."
@@ -159,6 +163,13 @@ def rank_path(model: Any, ax: Axes | None = None) -> Axes:
         ax.legend(frameon=False)
     ax.set(xlabel="rank", ylabel="log evidence, from the best")
     return ax
+
+
+def _fitted(model: Any, name: str) -> Any:
+    if not hasattr(model, name):
+        remedy = "Use TensorRegressor or TensorClassifier" if hasattr(model, "coef_") else "Fit it first"
+        raise ValueError(f"This {type(model).__name__} has no {name} to draw. {remedy}.")
+    return getattr(model, name)
 
 
 def _canvas(ax: Axes | None) -> Axes:

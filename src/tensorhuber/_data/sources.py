@@ -24,6 +24,12 @@ def as_source(X: Any) -> Any:
     if isinstance(X, list | tuple) or (getattr(X, "dtype", None) is not None and getattr(X, "ndim", 0) == 1):
         if len(X) and all(isinstance(sample, str | PathLike) for sample in X):
             return FileStack(list(X))
+        shapes = [sample.shape for sample in X if isinstance(sample, np.ndarray)]
+        if odd := [row for row, shape in enumerate(shapes) if shape != shapes[0]]:
+            raise ValueError(
+                f"Sample {odd[0]} has shape {shapes[odd[0]]}, but sample 0 has {shapes[0]}. "
+                "Resample all to one grid."
+            )
         if any(np.ma.isMaskedArray(sample) for sample in X):
             X = np.ma.stack(X)
     if is_tensor(X):

@@ -37,7 +37,7 @@ def refuse_non_finite(samples: Samples, ignored: Array) -> None:
         raise ValueError(
             f"X contains NaN in {name_rows(missing)}. "
             "This estimator ignores only cells that are NaN in every "
-            "training sample. Use TensorRegressor, which fills holes, or drop those samples."
+            "training sample. Use TensorRegressor (--method auto), which fills holes, or drop those samples."
         )
 
 

@@ -15,6 +15,7 @@ from tensorhuber._estimators.self_tuning import SelfTuning
 from tensorhuber._losses.likelihood import Poisson
 from tensorhuber._losses.quantile import Quantile
 from tensorhuber._losses.residual import Huber, Mixture, Squared, Student
+from tensorhuber._screening.screen import SUSPECT
 from tensorhuber._selection import judges
 from tensorhuber._selection.tasks import QuantileRegression, Regression, Task
 
@@ -176,9 +177,12 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         # Beyond the largest error seen, normal tails are assumed.
         reach = self._errors[place - 1] * max(deviations / ndtri((1 + place / (n + 1)) / 2), 1)
         spreads = np.array([critic.spread for critic in self._critics])
-        doubt = deviations * np.sqrt(
-            reading.found.doubts + ((suspicion.suspect * suspicion.loudness)[:, None] * spreads) ** 2
+        # An image just past the limit is more often an extreme one than a corrupt one.
+        risk = np.where(
+            reading.found.suspect, np.minimum(reading.found.outlyingness / SUSPECT / 2 - 0.5, 1) ** 2, 1
         )
+        strange = (suspicion.suspect * suspicion.loudness * risk)[:, None] * spreads
+        doubt = deviations * np.sqrt(reading.found.doubts + strange**2)
         centre = self._centres(eta)
         half = np.hypot(reach * self._spreads(eta), doubt * (centre if self._is_counts else 1))
         ends = np.stack(

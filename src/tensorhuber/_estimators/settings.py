@@ -32,7 +32,7 @@ def plan_of(model: Any, shape: tuple[int, ...]) -> Plan:
     if confining and model.structure in ("smooth", "sharp"):
         raise ValueError(
             f"{confining[0]} applies to low-rank structures, not to {model.structure!r}. "
-            "Leave it out, or use structure='cp'."
+            "Leave it out, or use 'cp'."
         )
     if model.strength and not model.penalty:
         raise ValueError(
@@ -121,6 +121,8 @@ def folds_of(
         checks.require("cv", cv, int(cv) > 1, "at least 2, or a splitter")
         splits = [(np.delete(np.arange(n), test), test) for test in deal(n, int(cv), groups, labels, rng)]
     elif hasattr(cv, "split") and not isinstance(cv, str | PredefinedSplit):
+        if groups is None and "Group" in type(cv).__name__:
+            raise ValueError(f"cv={cv!r} needs groups. Pass X as Samples(X, groups=...).")
         wants_groups = groups is not None and "groups" in _requests(cv)
         splits = list(
             cv.split(
@@ -166,6 +168,11 @@ def scorer_of(model: Any, stand_in: Callable[[int, Array], tuple[Any, Array]], s
 
     def score(index: int, rows: Array, eta: Array) -> float:
         estimator, y = stand_in(index, eta)
-        return float(scorer(estimator, samples[rows], y[rows]))
+        try:
+            return float(scorer(estimator, samples[rows], y[rows]))
+        except (ValueError, AttributeError) as error:
+            raise ValueError(
+                f"scoring={model.scoring!r} fails on this response ({error}). Choose another."
+            ) from error
 
     return score

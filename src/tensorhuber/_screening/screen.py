@@ -161,7 +161,10 @@ class Screen:
                 marks[live[place]] |= seeds | self._regions(look.levels[place] / look.gains[place, 0], seeds)
             if not len(live := live[alarmed]):
                 break
-        hopeless = np.flatnonzero((marks & ~holes).sum(axis=1) > max(MOST_CORRUPT * (~self.ignored).sum(), 1))
+        # The margins of a cloud are marked too, and on a small image they are a large share.
+        corrupt = marks & ~holes
+        count = np.maximum((corrupt & (first.levels > 2.5)).sum(axis=1), corrupt.sum(axis=1) / 2)
+        hopeless = np.flatnonzero(count > max(MOST_CORRUPT * (~self.ignored).sum(), 1))
         if len(hopeless):
             marks[hopeless], result[hopeless] = (
                 holes[hopeless],
@@ -177,7 +180,9 @@ class Screen:
             tuple(slice(None) if o else slice(1, 2) for o in self.ordered)
         ]
         touch = np.pad(reach, [(0, 0) if is_ordered else (1, 1) for is_ordered in self.ordered])
-        labels = ndimage.label((levels > max(2.5, 0.35 * self.limits[0])).reshape(shape), touch)[0].ravel()
+        # Beside a bright cloud, cells that are only somewhat high are the image's own.
+        raised = max(2.5, np.clip(0.1 * levels.max(), 0.35 * self.limits[0], self.limits[0]))
+        labels = ndimage.label((levels > raised).reshape(shape), touch)[0].ravel()
         chosen = np.bincount(labels, seeds) > 0
         chosen[0] = False
         wide = (chosen & (np.bincount(labels) > 3 ** len(shape)))[labels]

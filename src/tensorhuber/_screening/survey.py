@@ -70,9 +70,9 @@ def survey(
                     variances[found.rows, column] = screen.model.doubt(found.marks, coef * screen.unit)
                 if strange.any():
                     rows_of, fills = found.rows[strange], (found.images * found.marks)[strange]
-                    scores[rows_of, column] = _cautious(
-                        screen, coef, scores[rows_of, column], raw[rows_of, column], fills
-                    )
+                    is_mild = (found.peaks[rows_of] < 3 * screen.limits).all(axis=1)
+                    kept = np.where(is_mild, raw[rows_of, column], scores[rows_of, column])
+                    scores[rows_of, column] = _cautious(screen, coef, scores[rows_of, column], kept, fills)
         if patches:
             exact = filled.astype(np.float32 if samples_are_single else np.float64)
             repairs = {
@@ -102,7 +102,7 @@ def survey(
 def _cautious(screen: Screen, coef: Array, scores: Array, raw: Array, fills: Array) -> Array:
     """A repair that leaves an image strange is a guess, and should not push its score outward.
 
-    If it does, corrupt cells keep their values. If the score is still far out, holes get the usual values.
+    If it does, mildly corrupt cells keep their values. If it is still far out, holes get the usual ones.
     """
     usual, weights = coef @ screen.centre, coef * screen.unit
     plain = scores - np.vecdot(fills, weights)

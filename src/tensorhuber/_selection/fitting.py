@@ -30,6 +30,10 @@ class Fitted:
 
 
 def fit(request: Request) -> Fitted:
+    if request.detects:
+        # A fill value among the covariates stays wild, but no longer swamps the others' digits.
+        middle, scale = usual_covariates(request.Z)
+        request = replace(request, Z=request.Z.clip(middle - 1e9 * scale, middle + 1e9 * scale))
     screen = learn_screen(request.samples, request.outside, request.ordered, request.detects)
     fitted, raw = _attempt(request, screen)
     # A lesion looks like a cloud, and only y can tell them apart.

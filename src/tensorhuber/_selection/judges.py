@@ -33,7 +33,8 @@ def pinball(level: float) -> Measure:
 
 
 def counts(y: Array, eta: Array, weights: Array, _: Array) -> Array:
-    return _criterion(np.sqrt(deviance(y, eta)), weights, 2.0)
+    """A wild count's deviance moves with the prediction in proportion to the count, so it is tamed first."""
+    return _criterion(10 * np.arcsinh(np.sqrt(deviance(y, eta)) / 10), weights, 2.0)
 
 
 def labels(y: Array, eta: Array, weights: Array, fits: Array) -> Array:

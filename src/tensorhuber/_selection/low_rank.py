@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from tensorhuber._losses.base import Working
 from tensorhuber._solvers import evidence, penalised
 from tensorhuber._solvers.batch import Batch, Candidate, best_of
 from tensorhuber._solvers.evidence import State
@@ -40,6 +41,23 @@ class LowRank:
             self.best[fit] = evidence.polish(self.batch, state) if polished else state
 
         spread(run, [fit for fit in fits if fit not in self.best])
+        if polished and len(self.best) == len(self.batch):
+            self._rescue()
+
+    def _rescue(self) -> None:
+        """If the fit of all rows is stuck far above that of a fold, carry on from the fold's."""
+        batch, last = self.batch, len(self.batch) - 1
+        stuck, y, weights = self.best[last], batch.y[last], batch.weights[last]
+
+        def moved(state: State) -> State:
+            return replace(state, work=Working.at(batch.loss, y, weights, state.fitted))
+
+        def cost(state: State) -> float:
+            return float(weights @ state.work.loss.value(y, state.fitted) / weights.sum())
+
+        start = min((moved(self.best[fit]) for fit in range(last)), key=cost)
+        if cost(start) < cost(moved(stuck)) - 0.3:
+            self.best[last] = evidence.polish(batch, start)
 
     def candidate(self) -> Candidate:
         """Folds that were not fitted stand in with the fit of all rows, and must not be judged."""

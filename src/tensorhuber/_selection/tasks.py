@@ -50,6 +50,22 @@ class Regression(Task):
             unit = max(unit, np.abs(y - level).max() / 1e3)
         return np.clip((y - level) / unit, -FARTHEST, FARTHEST), level, unit
 
+    def tune(self, batch: Batch, judge: Judge, plan: Plan) -> Outcome:
+        outcome = super().tune(batch, judge, plan)
+        ties = np.bincount(np.unique(judge.y, return_inverse=True)[1], judge.weights)
+        if not plan.chooses_loss or ties.max() < 0.4 * ties.sum():
+            return outcome
+        # Above a floor, as of a detection limit, all other values look like outliers. They are none if
+        # the images predict them.
+        judge = replace(judge, measure=judges.squared)
+        batch = replace(batch, loss=Squared(), rate=judge)
+        other = super().tune(batch, judge, replace(plan, chooses_loss=False))
+        rating = judge(other.fitted)
+        is_better = all(
+            judges.is_behind(judge(rival.fitted), rating, 0.95) for rival in (outcome, batch.empty)
+        )
+        return other if is_better else outcome
+
     @property
     def critic(self) -> Loss:
         return Mixture()

@@ -53,8 +53,10 @@ def next_component(store: Store, residuals: Array, weights: Array, ordered: tupl
     # Clipping at two robust deviations keeps more signal than the loss's own, tighter limit.
     limit = 2 * typical_size(residuals, weights)
     target = residuals.clip(-limit, limit)
+    # Where X is not centred, a level in the residuals would only point at the mean image.
+    varying = target if store.centred else target - weights @ target / weights.sum()
     spread = np.sqrt(np.where(store.power > 0, store.power, 1)).reshape(store.shape)
-    gradient = correlations(store, weights * target).reshape(store.shape) / spread
+    gradient = correlations(store, weights * varying).reshape(store.shape) / spread
     form = CP.leading(_denoised(gradient, ordered))
     form = CP(tuple(f / np.sqrt(p) for f, p in zip(form.factors, store.slice_power)))
     fitted = scores(store, form.dense())

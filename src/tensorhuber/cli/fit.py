@@ -58,7 +58,8 @@ def run(options: Namespace) -> None:
     for test in results.evaluations:
         measure = "AUC" if study.task == "classification" else test.measure
         scores = {name: f"{score[measure]:.3g}" for name, score in test.scores.items()}
-        lead = f"{page.ANSWERS[test.verdict]}. " if test is results.evaluations[0] else ""
+        lead = f"{page.ANSWERS[test.verdict]}. " if test in results.leading else ""
+        lead = f"{test.response}: " * (len(study.responses) > 1) + lead
         print(
             f"{lead}{measure} on {test.split.name}: "
             f"{scores['model']} (without images {scores['covariates']}, ridge {scores['ridge']})."
@@ -74,6 +75,10 @@ def _estimator(options: Namespace, study: Study) -> Any:
             raise ValueError(
                 f"--method {options.method} has its own loss, for numbers. "
                 "Leave out --loss and --task, or --method."
+            )
+        if len(study.responses) > 1:
+            raise ValueError(
+                f"--method {options.method} takes one response. Name one, or leave out --method."
             )
         model: Any = KruskalRegressor(loss="huber" if options.method == "ktr-hub" else "squared")
     else:
@@ -108,7 +113,11 @@ def _fit(options: Namespace, study: Study, samples: Samples, model: Any) -> Resu
         model.fit(samples.grouped(splits[0].units), y)
         bar.update()
         try:
-            evaluations = [evaluate(model, samples, y, split, bar.update) for split in tested]
+            evaluations = [
+                test
+                for split in tested
+                for test in evaluate(model, samples, y, study.responses, split, bar.update)
+            ]
         except ValueError as error:
             notes.append(f"Cross-validation was skipped, because a fold could not be fitted: {error}")
     if evaluations and isinstance(model, KruskalRegressor):

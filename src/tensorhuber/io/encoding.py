@@ -26,7 +26,7 @@ def learn_encoding(table: Table, names: Sequence[str], categorical: Sequence[str
             raise ValueError(
                 f"{table.source}: column {name!r} is text with {len(levels)} different values, "
                 f"such as {levels[0]!r}, "
-                "which is too many for categories. If they are numbers, write them without units."
+                "which is too many for categories. Write numbers without units, and dates as days."
             )
     return encoding
 
@@ -38,7 +38,7 @@ def encode(table: Table, encoding: Encoding) -> pd.DataFrame | None:
         if levels is None:
             columns[name] = table.numbers(name)
             continue
-        cells = np.array([tidy(cell) for cell in table.text(name)])
+        cells = np.array([tidy(cell) for cell in table.labels(name)])
         if (unknown := ~np.isin(cells, [tidy(level) for level in levels])).any():
             raise ValueError(
                 f"{table.where(name, unknown)} is new to the model, which knows {', '.join(levels)}."

@@ -143,6 +143,7 @@ def _id_column(table: Table, keys: list[dict[str, int]], other: Sequence[str]) -
         if count > min(len(table), len(keys)) / 2 and (tidy(name) not in map(tidy, other)):
             fits[name] = count, [claims[tidy(cell)] for cell in cells]
     best = [name for name, (count, _) in fits.items() if count >= max(fit[0] for fit in fits.values()) * 0.9]
+    best = [name for name in best if fits[name][0] == len(table)] or best
     if not best:
         example = max(keys[0], key=lambda key: (keys[0][key], -len(key)))
         raise ValueError(

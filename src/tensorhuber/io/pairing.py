@@ -81,7 +81,8 @@ def from_stack(
 ) -> Paired:
     if rows is None:
         X, geometry = stack.images(None, *layout)
-        return Paired(X, geometry, None, [str(row) for row in range(X.shape[0])])
+        ids = matching.file_ids([stack.path]) if X.shape[0] == 1 else list(map(str, range(X.shape[0])))
+        return Paired(X, geometry, None, ids)
     places, length = np.array(usable), len(rows)
     if named := is_apart and stack.ids_for(rows, id):
         (id, own), length = named, len(named[1])

@@ -172,7 +172,13 @@ def read_study(
         found = pairing.from_stack(stack, rows, usable, id, bool(table), (shape, variable, axis), notes)
     else:
         found = pairing.from_files(
-            places, rows and rows.take(usable), id, paths, [*responses, *covariates], variable, notes
+            places,
+            rows and rows.take(usable),
+            id,
+            paths,
+            [*responses, *covariates, *filter(None, [time])],
+            variable,
+            notes,
         )
     X, geometry, rows = found.X, found.geometry, found.rows
     if shape:
@@ -235,7 +241,7 @@ def _response(rows: Table, names: list[str], task: str | None) -> tuple[Array, s
     if len(set(labels)) > max(len(rows) // 2, 2):
         raise ValueError(
             f"{rows.source}: column {names[0]!r} has too many values for classes, "
-            f"such as {str(labels[0])!r}. If they are numbers, write them without units."
+            f"such as {str(labels[0])!r}. For numbers, leave out --task and any units."
         )
     return labels, "classification"
 

@@ -1,5 +1,6 @@
 """A table of text cells, and its columns as numbers, categories or times."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -69,7 +70,7 @@ class Table:
         if (bad := ~np.isfinite(values) & ~self.missing(name)).any():
             raise ValueError(
                 f"{self.where(name, bad)} is not a number. Correct it, or write n/a. "
-                "For codes, use --categorical."
+                "For a covariate of codes, use --categorical."
             )
         # 1,234 may be a thousand times 1.234, and 1.234 may be where other columns have decimal commas.
         doubtful = np.array([("," if mark is None else ".") in cell for cell in cells], bool) & np.isfinite(
@@ -83,8 +84,8 @@ class Table:
         return values
 
     def labels(self, name: str) -> Array:
-        """The column as text, with one spelling for cells that differ only in case or spaces."""
-        cells = [" ".join(cell.split()) for cell in self.text(name)]
+        """The column as text, with one spelling for cells that differ only in case, spaces or a last .0."""
+        cells = [re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(cell.split())) for cell in self.text(name)]
         spellings: dict[str, str] = {}
         for cell, _ in Counter(sorted(cells)).most_common():
             spellings.setdefault(tidy(cell), cell)

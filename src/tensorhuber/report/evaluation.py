@@ -20,7 +20,7 @@ N_RESAMPLES = 2000
 TRIVIAL, SMALL = 0.005, 0.05
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evaluation:
     """For the "model", "covariates" and "ridge": held-out `predictions` or probabilities, and `scores`.
 
@@ -28,6 +28,7 @@ class Evaluation:
     """
 
     split: Split
+    response: str
     predictions: dict[str, Array]
     scores: dict[str, dict[str, float]]
     measure: str
@@ -36,8 +37,10 @@ class Evaluation:
     confusion: list[list[int]] | None
 
 
-def evaluate(model: Any, samples: Samples, y: Array, split: Split, done: Callable[[], Any]) -> Evaluation:
-    """Every fold repeats all tuning. `done` is called after each."""
+def evaluate(
+    model: Any, samples: Samples, y: Array, responses: list[str], split: Split, done: Callable[[], Any]
+) -> list[Evaluation]:
+    """One for each response. Every fold repeats all tuning. `done` is called after each."""
     classes = np.unique(y) if is_classifier(model) else None
     samples = samples.grouped(split.units)
     blank = Samples(np.zeros((len(y), 1)), samples.covariates, split.units)
@@ -61,17 +64,35 @@ def evaluate(model: Any, samples: Samples, y: Array, split: Split, done: Callabl
         done()
 
     level = model.quantile if getattr(model, "loss", "") == "quantile" else None
+    columns: list[Any] = [...] if y.ndim == 1 else [np.s_[:, k] for k in range(len(responses))]
+    return [
+        _judged(
+            split,
+            response,
+            y[column],
+            {name: values[column] for name, values in predictions.items()},
+            classes,
+            level,
+        )
+        for response, column in zip(responses, columns)
+    ]
+
+
+def _judged(
+    split: Split,
+    response: str,
+    y: Array,
+    predictions: dict[str, Array],
+    classes: Array | None,
+    level: float | None,
+) -> Evaluation:
     measure = "Brier score" if classes is not None else "pinball loss" if level else "MAE"
     losses = {name: _losses(y, values, classes, level) for name, values in predictions.items()}
     scores = {
         name: _scores(y, values, classes) | {measure: float(losses[name].mean())}
         for name, values in predictions.items()
     }
-    # With several responses, each counts in units of its own error.
-    units = np.maximum(losses["covariates"].mean(axis=0), 1e-300)
-    model_loss, base_loss = (
-        (losses[name] / units).mean(axis=1) * units.mean() for name in ("model", "covariates")
-    )
+    model_loss, base_loss = losses["model"], losses["covariates"]
     gain = _gain(base_loss - model_loss, split.units)
     typical = np.minimum(base_loss, 5 * np.quantile(base_loss, 0.8)).mean()
     verdict = (
@@ -86,7 +107,7 @@ def evaluate(model: Any, samples: Samples, y: Array, split: Split, done: Callabl
         if classes is None
         else confusion_matrix(y, classes[predictions["model"].argmax(axis=1)]).tolist()
     )
-    return Evaluation(split, predictions, scores, measure, gain, verdict, confusion)
+    return Evaluation(split, response, predictions, scores, measure, gain, verdict, confusion)
 
 
 def _baselines(model: Any, order: int) -> tuple[Any, Any]:
@@ -111,8 +132,8 @@ def _baselines(model: Any, order: int) -> tuple[Any, Any]:
 
 def _losses(y: Array, predicted: Array, classes: Array | None, level: float | None) -> Array:
     if classes is not None:
-        return ((y[:, None] == classes) - predicted) ** 2 @ np.full((len(classes), 1), 0.5)
-    residuals = (y - predicted).reshape(len(y), -1)
+        return ((y[:, None] == classes) - predicted) ** 2 @ np.full(len(classes), 0.5)
+    residuals = y - predicted
     return np.maximum(level * residuals, (level - 1) * residuals) if level else np.abs(residuals)
 
 

@@ -27,7 +27,7 @@ FILES = re.compile(
 
 @dataclass(frozen=True)
 class Results:
-    """`evaluations` may be empty, and the first is the one to believe. `samples` are the study's, opened."""
+    """`evaluations` may be empty. `samples` are the study's, opened."""
 
     study: Study
     samples: Samples
@@ -36,6 +36,11 @@ class Results:
     evaluations: list[Evaluation]
     notes: list[str]
     command: str
+
+    @property
+    def leading(self) -> list[Evaluation]:
+        """Each response's evaluation on the split to believe."""
+        return self.evaluations[: len(self.study.responses)]
 
     @property
     def map_names(self) -> list[str]:
@@ -49,7 +54,9 @@ class Results:
         """A row for each sample. Without outer folds, predictions come from any inner ones."""
         study, model, y = self.study, self.model, np.asarray(self.study.y)
         diagnosis = getattr(model, "diagnosis_", None)
-        held_out = self.evaluations[0].predictions["model"] if self.evaluations else None
+        held_out = (
+            np.column_stack([test.predictions["model"] for test in self.leading]) if self.leading else None
+        )
         columns: dict[str, Any] = {"id": study.ids}
         if study.task == "classification":
             columns |= {
@@ -69,6 +76,7 @@ class Results:
                     if diagnosis is None
                     else diagnosis.filter(like="prediction").to_numpy().reshape(y.shape)
                 )
+            held_out = held_out.reshape(y.shape)
             columns |= response_columns(
                 study.responses, observed=y, prediction=held_out, residual=y - held_out
             )
@@ -103,9 +111,10 @@ class Results:
             "covariates": model.covariate_names_,
             "rank": model.rank,
             **{name: getattr(model, f"{name}_") for name in fitted if hasattr(model, f"{name}_")},
-            "verdict": self.evaluations[0].verdict if self.evaluations else None,
+            "verdicts": {test.response: test.verdict for test in self.leading},
             "cross_validation": [
                 {
+                    "response": e.response,
                     "split": e.split.name,
                     "reason": e.split.reason,
                     "scores": e.scores,
