@@ -70,9 +70,7 @@ def survey(
                     variances[found.rows, column] = screen.model.doubt(found.marks, coef * screen.unit)
                 if strange.any():
                     rows_of, fills = found.rows[strange], (found.images * found.marks)[strange]
-                    is_mild = (found.peaks[rows_of] < 3 * screen.limits).all(axis=1)
-                    kept = np.where(is_mild, raw[rows_of, column], scores[rows_of, column])
-                    scores[rows_of, column] = _cautious(screen, coef, scores[rows_of, column], kept, fills)
+                    scores[rows_of, column] = _cautious(screen, coef, scores[rows_of, column], fills)
         if patches:
             exact = filled.astype(np.float32 if samples_are_single else np.float64)
             repairs = {
@@ -99,14 +97,10 @@ def survey(
     return Survey(*fields)
 
 
-def _cautious(screen: Screen, coef: Array, scores: Array, raw: Array, fills: Array) -> Array:
-    """A repair that leaves an image strange is a guess, and should not push its score outward.
-
-    If it does, mildly corrupt cells keep their values. If it is still far out, holes get the usual ones.
-    """
+def _cautious(screen: Screen, coef: Array, scores: Array, fills: Array) -> Array:
+    """Filling a strange image is a guess. If it makes a score far out, holes get the usual values."""
     usual, weights = coef @ screen.centre, coef * screen.unit
     plain = scores - np.vecdot(fills, weights)
-    scores = np.where(np.abs(raw - usual) < np.abs(scores - usual), raw, scores)
     is_far = (scores - usual) ** 2 > FAR_OUT**2 * screen.model.variance(weights)
     return np.where(is_far & (np.abs(plain - usual) < np.abs(scores - usual)), plain, scores)
 
