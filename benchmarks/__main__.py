@@ -4,9 +4,9 @@ import re
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import damage, family, kruskal, real, scale, self_tuning, timings
+from benchmarks import damage, family, kruskal, paper, real, scale, self_tuning, timings
 
-MODULES = kruskal, self_tuning, real, damage, family, scale, timings
+MODULES = kruskal, self_tuning, real, damage, family, scale, timings, paper
 SUITES = {name: suite for module in MODULES for name, suite in module.SUITES.items()}
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -12,7 +12,7 @@ from benchmarks import problems
 from benchmarks.measure import Table, each, iteration_seconds, peak_bytes, short_fit, timed
 from benchmarks.rivals import algorithm1, tensorly_cp
 from tensorhuber import KruskalRegressor, Samples
-from tensorhuber.datasets import STUDIES, cross, simulate
+from tensorhuber.datasets import STUDIES, simulate
 
 
 def speed(_: Path | None) -> Table:
@@ -65,25 +65,14 @@ def large(_: Path | None) -> Table:
         yield [mean, f"{read * 1e3:.0f}", f"{iteration * 1e3:.0f}", f"{iteration / read:.2f}", f"{share:.3f}"]
 
 
-def paper(data: Path | None) -> Table:
-    yield ["Measure", "KTR-Hub", "KTR-LS"]
-    losses, errors = ("huber", "squared"), []
-    for seed in range(101):
-        X, Z, y = simulate(cross(), 500, "contaminated", seed)
-        fits = [KruskalRegressor(2, loss=loss).fit(Samples(X, Z), y) for loss in losses]
-        errors.append([np.linalg.norm(fit.coef_ - cross()) for fit in fits])
-    for name, pick in (("smallest", np.min), ("median", np.median), ("largest", np.max)):
-        yield [f"Cross, {name} Err of 101 trials", *(f"{value:.2f}" for value in pick(errors, axis=0))]
-    if data:
-        sugar, folds = problems.real(data, "sugar_color"), KFold(5, shuffle=True, random_state=0)
-        held_out = [
-            cross_val_predict(KruskalRegressor(loss=loss), sugar["X"], sugar["y"], cv=folds)
-            for loss in losses
-        ]
-        yield [
-            "Sugar colour, rank 1, five-fold MAE",
-            *(f"{np.abs(p - sugar['y']).mean():.2f}" for p in held_out),
-        ]
+def sugar(data: Path | None) -> Table:
+    yield ["Sugar colour, rank 1", "Shuffled five-fold MAE"]
+    for loss in ("huber", "squared") if data else ():
+        X, y = (problems.real(data, "sugar_color")[key] for key in "Xy")
+        held_out = cross_val_predict(
+            KruskalRegressor(loss=loss), X, y, cv=KFold(5, shuffle=True, random_state=0)
+        )
+        yield [f'`loss="{loss}"`', f"{np.abs(held_out - y).mean():.2f}"]
 
 
-SUITES = {"kruskal-speed": speed, "kruskal-minimum": minimum, "kruskal-large": large, "kruskal-paper": paper}
+SUITES = {"kruskal-speed": speed, "kruskal-minimum": minimum, "kruskal-large": large, "kruskal-sugar": sugar}

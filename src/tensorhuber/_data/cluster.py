@@ -15,6 +15,7 @@ import numpy as np
 from tensorhuber._arrays import Array
 from tensorhuber._data import sources
 from tensorhuber._data.blocks import Blocks, LocalBlocks, Step, Task, add_up
+from tensorhuber._memory import reusing_memory
 
 SHARD_BYTES = 2**31
 
@@ -130,7 +131,8 @@ class Shards(Blocks):
         limit = self.memory_limit
 
         def run(part: Array, start: int, steps: list[Any]) -> Any:
-            return work(_local(part, start, limit, steps))
+            with reusing_memory():
+                return work(_local(part, start, limit, steps))
 
         return _client().map(run, self.parts, self.starts, steps=list(self.steps), pure=False)
 

@@ -95,6 +95,17 @@ class Jacobian:
 
         return self._blocks.sum(part)
 
+    def normal_equations(self, weights: Array, values: Array) -> tuple[Array, Array]:
+        """`gram` and `transpose_times` in one round."""
+        roots, values = like(self._template, np.sqrt(weights))[:, None], like(self._template, values)
+
+        def part(block: Array, rows: slice) -> Array:
+            scaled = block * roots[rows]
+            return space(block).vstack([scaled.T @ scaled, values[rows] @ block])
+
+        both = self._blocks.sum(part)
+        return both[:-1], double(host(both[-1]))
+
     def row_norms(self, matrix: Array) -> Array:
         """The squared length of each row of J M."""
         matrix = like(self._template, matrix)

@@ -46,10 +46,14 @@ class _Point:
     def jacobian(self) -> Jacobian:
         return Jacobian(self.problem.store, self.form, self.problem.basis)
 
+    @property
+    def pull(self) -> Array:
+        return self.problem.criterion.weights * self.misfit.psi * self.misfit.scale
+
     @cached_property
     def descent(self) -> Array:
         """−σ∇L."""
-        pull = self.problem.criterion.weights * self.misfit.psi * self.misfit.scale
+        pull = self.pull
         if self.linearised:
             return self.jacobian.transpose_times(pull)
         by_cell = correlations(self.problem.store, pull)
@@ -64,7 +68,7 @@ class _Curvature:
         influence = criterion.influence(point.misfit)
         influence[influence < 1] *= OUTLIER_CURVATURE
         self.point, self._weights = point, criterion.weights * influence
-        self._gram = point.jacobian.gram(self._weights)
+        self._gram, point.descent = point.jacobian.normal_equations(self._weights, point.pull)
         self.age = 0
         self._pairs: list[tuple[Array, Array]] = []
         self._factored: tuple[float, Cholesky] | None = None
