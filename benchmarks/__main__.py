@@ -29,7 +29,7 @@ def main() -> None:
         print(f"{name}\n{table}", flush=True)
         for page in DOCS.glob("*.md") if options.write else ():
             place, text = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", page.read_text(encoding="utf-8")
-            page.write_text(re.sub(place, lambda _, table=table: table, text), encoding="utf-8")
+            page.write_text(re.sub(place, lambda _, table=table: table, text, count=1), encoding="utf-8")
 
 
 if __name__ == "__main__":
