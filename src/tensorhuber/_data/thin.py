@@ -44,9 +44,7 @@ def _dots(block: Array, vectors: Array, out: Array) -> None:
     for start in range(0, cells, PANEL):
         panel = slice(start, start + PANEL)
         for i in range(quarter):
-            rows = i, i + quarter, i + 2 * quarter, i + 3 * quarter
-            x0, x1 = block[i, panel], block[rows[1] % n, panel]
-            x2, x3 = block[rows[2] % n, panel], block[rows[3] % n, panel]
+            rows, x0, x1, x2, x3 = _four_rows(block, i, quarter, panel)
             for r in range(0, k, 3):
                 u, v, w = vectors[r, panel], vectors[(r + 1) % k, panel], vectors[(r + 2) % k, panel]
                 u0 = u1 = u2 = u3 = v0 = v1 = v2 = v3 = w0 = w1 = w2 = w3 = zero
@@ -82,9 +80,7 @@ def _mixtures(weights: Array, block: Array, out: Array) -> None:
     for start in range(0, cells, PANEL):
         panel = slice(start, start + PANEL)
         for i in range(quarter):
-            rows = i, i + quarter, i + 2 * quarter, i + 3 * quarter
-            x0, x1 = block[i, panel], block[rows[1] % n, panel]
-            x2, x3 = block[rows[2] % n, panel], block[rows[3] % n, panel]
+            rows, x0, x1, x2, x3 = _four_rows(block, i, quarter, panel)
             for r in range(0, len(weights), 3):
                 a, b, c = _at(weights[r], rows), _at(weights[r + 1], rows), _at(weights[r + 2], rows)
                 u, v, w = out[r, panel], out[r + 1, panel], out[r + 2, panel]
@@ -93,6 +89,13 @@ def _mixtures(weights: Array, block: Array, out: Array) -> None:
                     u[m] += a[0] * e + a[1] * f + a[2] * g + a[3] * h
                     v[m] += b[0] * e + b[1] * f + b[2] * g + b[3] * h
                     w[m] += c[0] * e + c[1] * f + c[2] * g + c[3] * h
+
+
+@compiled
+def _four_rows(block: Array, i: int, quarter: int, panel: slice) -> tuple[Array, ...]:
+    """The numbers of four rows a quarter apart, and their panels."""
+    n, b, c, d = len(block), i + quarter, i + 2 * quarter, i + 3 * quarter
+    return (i, b, c, d), block[i, panel], block[b % n, panel], block[c % n, panel], block[d % n, panel]
 
 
 @compiled
