@@ -1,12 +1,14 @@
 """Run benchmarks, print their tables, and write them into the docs."""
 
+import os
 import re
+import warnings
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import damage, family, kruskal, paper, real, scale, self_tuning, timings
+from benchmarks import damage, family, kruskal, paper, real, scale, self_tuning, timings, trust
 
-MODULES = kruskal, self_tuning, real, damage, family, scale, timings, paper
+MODULES = kruskal, self_tuning, real, damage, trust, family, scale, timings, paper
 SUITES = {name: suite for module in MODULES for name, suite in module.SUITES.items()}
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -19,6 +21,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder of real data sets as NPZ files")
     parser.add_argument("--write", action="store_true", help="replace these suites' tables in the docs")
     options = parser.parse_args()
+    # The suites damage their data on purpose, so the warnings about it say nothing. Workers inherit the variable.
+    warnings.simplefilter("ignore", UserWarning)
+    os.environ["PYTHONWARNINGS"] = "ignore::UserWarning"
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suite {', '.join(unknown)}")
     for name in options.suites or SUITES:

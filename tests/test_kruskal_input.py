@@ -197,7 +197,7 @@ def spoiled(array, index, value):
         (lambda m, X, Z, y: m.fit(X * np.nan, y), "Every cell"),
         (lambda m, X, Z, y: m.fit(X, spoiled(y, [2, 4], np.nan)), "NaN in y, in rows 2, 4"),
         (lambda m, X, Z, y: m.fit(Samples(X, spoiled(Z, 3, np.inf)), y), "infinity in covariates, in row 3"),
-        (lambda m, X, Z, y: m.fit(Samples(X, ["a"] * 160), y), "numbers only"),
+        (lambda m, X, Z, y: m.fit(Samples(X, ["1"] * 159 + ["n/a"]), y), "numbers only"),
         (lambda m, X, Z, y: m.fit(X, y, spoiled(0 * y + 1, 1, -1)), "negative in row 1"),
         (lambda m, X, Z, y: m.fit(X, y).predict(X.transpose(0, 2, 1)), r"fitted on \(N, 6, 5\)"),
         (lambda m, X, Z, y: m.fit(X, y).predict(X[0]), r"X\[None\]"),

@@ -8,8 +8,6 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GroupKFold, PredefinedSplit, TimeSeriesSplit
 
 from tensorhuber import KruskalRegressor, Samples, TensorRegressor, datasets
-from tensorhuber._selection import race
-from tensorhuber._solvers.batch import Rating
 from tests.conftest import block_problem, low_rank_problem, rms, scores
 
 
@@ -96,24 +94,6 @@ def test_more_parameters_than_samples():
 def test_many_samples_need_no_kernel(structure):
     X, Z, y, B = block_problem(3000, (20, 16), blur=0.7)
     assert norm(TensorRegressor(structure).fit(Samples(X, Z), y).coef_ - B) < 0.25 * norm(B)
-
-
-def test_a_held_out_response_never_reaches_its_fit(monkeypatch):
-    X, Z, y, _ = block_problem(100, (8, 8))
-    seen, blended = [], race.Race._blended
-    monkeypatch.setattr(race.Race, "_blended", lambda self, parts: seen.append(parts) or blended(self, parts))
-    # With nothing to choose by, any difference would be a leak.
-    monkeypatch.setattr(race.Judge, "__call__", lambda *_: Rating(0.0, 0.0, np.zeros(5)))
-    for shift in (0, 1):
-        # The median and the spread of y, which set only the working units, stay as they are.
-        far = np.abs(y - np.median(y)) > 2 * np.median(np.abs(y - np.median(y)))
-        TensorRegressor(cv=[(np.arange(30, 100), np.arange(30))]).fit(
-            Samples(X, Z), y + shift * 50 * far * np.sign(y) * (np.arange(100) < 30)
-        )
-    assert len(seen[0]) == 4
-    for before, after in zip(*seen):
-        assert_allclose(after.fitted[0], before.fitted[0], atol=1e-9)
-        assert not np.allclose(after.fitted[1], before.fitted[1])
 
 
 def test_groups_stop_copies_from_flattering_the_fit():

@@ -22,6 +22,7 @@ from tests.writers import AFFINE, TRANSFORM, WRITERS
 
 X, Z, y, B = block_problem(60, (5, 4, 3), noise="gaussian", blur=0.5)
 X = (30000 + 3000 * X).astype(np.uint16)
+DISTANCES = "score_distance", "orthogonal_distance"
 TABLE = pd.DataFrame({"id": [f"s{row}" for row in range(60)], "age": y, "z": Z.sum(axis=1)})
 TABLE["site"] = np.where(Z[:, 0] > 0, "north", "south")
 
@@ -62,7 +63,7 @@ def test_every_format_gives_the_librarys_result(tmp_path, kind):
         assert "550" in (tmp_path / "out/pattern.hdr").read_text()
     assert run("predict", tmp_path / "out/model.npz", *fit[1:4], "--out", tmp_path / "new.csv") == 0
     new = pd.read_csv(tmp_path / "new.csv")
-    assert new.columns.tolist() == ["id", "prediction", "lower", "upper", "verdict"]
+    assert new.columns.tolist() == ["id", "prediction", "lower", "upper", "verdict", *DISTANCES]
     assert_allclose(new["prediction"], model.predict(data), atol=1e-4)
     assert_allclose(new[["lower", "upper"]], model.predict_interval(data), atol=1e-4)
 

@@ -71,14 +71,14 @@ def cp_plsr(*data) -> np.ndarray:
     )
 
 
-def logistic(X, y, groups, new) -> np.ndarray:
-    """Scores, from the better of scaling all cells alike and scaling each one, tuned by AUC."""
+def logistic(X, y, groups, new, scoring="roc_auc") -> np.ndarray:
+    """Scores, from the better of scaling all cells alike and scaling each one."""
     X, new = map(flat, prepared(X, new))
     splitter = StratifiedKFold(5, shuffle=True, random_state=0) if groups is None else StratifiedGroupKFold(5)
     found = []
     for scale in (1, np.where(X.std(axis=0) > 0, X.std(axis=0), 1)):
         search = GridSearchCV(
-            LogisticRegression(max_iter=300), {"C": np.logspace(-4, 2, 7)}, cv=splitter, scoring="roc_auc"
+            LogisticRegression(max_iter=300), {"C": np.logspace(-4, 2, 7)}, cv=splitter, scoring=scoring
         )
         with warnings.catch_warnings(action="ignore"):
             search.fit(X / scale, y, **({} if groups is None else {"groups": groups}))

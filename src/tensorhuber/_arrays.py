@@ -5,20 +5,25 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-Array: TypeAlias = Any
+Array: TypeAlias = NDArray[Any]
+# NumPy's array, or PyTorch's tensor where X lies on a device. PyTorch is optional, so it has no type here.
+DeviceArray: TypeAlias = Any
+
+MAD_TO_SD = 1.4826  # 1/Φ⁻¹(3/4)
 
 
 def is_tensor(array: Any) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
 
 
-def space(array: Array) -> Any:
+def space(array: DeviceArray) -> Any:
     """The library that `array` belongs to."""
     return sys.modules["torch"] if is_tensor(array) else np
 
 
-def like(template: Array, values: Array) -> Array:
+def like(template: DeviceArray, values: DeviceArray) -> DeviceArray:
     """`values` with the library, device and type of `template`. They are copied only where needed."""
     if not is_tensor(template):
         return np.asarray(host(values), template.dtype)
@@ -27,26 +32,26 @@ def like(template: Array, values: Array) -> Array:
     return values.to(template.device, template.dtype)
 
 
-def host(array: Array) -> Array:
+def host(array: DeviceArray) -> Array:
     """`array` as NumPy's."""
     return array.cpu().numpy() if is_tensor(array) else array
 
 
-def empty(template: Array, *shape: int) -> Array:
+def empty(template: DeviceArray, *shape: int) -> DeviceArray:
     return space(template).empty(shape, dtype=template.dtype, device=template.device)
 
 
-def double(array: Array) -> Array:
+def double(array: DeviceArray) -> DeviceArray:
     """`array` in float64, where it is."""
     return space(array).asarray(array, dtype=space(array).float64)
 
 
-def product(left: Array, right: Array) -> Array:
+def product(left: DeviceArray, right: DeviceArray) -> DeviceArray:
     """``left @ right`` for matrices and vectors. NumPy's @ holds the GIL for a short result."""
     return np.dot(left, right) if isinstance(left, np.ndarray) else left @ right
 
 
-def along(matrices: Sequence[Array | None], flat: Array, shape: tuple[int, ...]) -> Array:
+def along(matrices: Sequence[DeviceArray | None], flat: DeviceArray, shape: tuple[int, ...]) -> DeviceArray:
     """Multiply each mode of (m, cells) by its matrix, or leave it for None. No row affects another."""
     count, before = len(flat), 1
     for matrix, size in zip(matrices, shape):
@@ -59,7 +64,7 @@ def along(matrices: Sequence[Array | None], flat: Array, shape: tuple[int, ...])
     return flat
 
 
-def khatri_rao(factors: Sequence[Array]) -> Array:
+def khatri_rao(factors: Sequence[DeviceArray]) -> DeviceArray:
     """Each component's outer product, flattened: arrays of (R, I_d) give (R, ∏ I_d)."""
     result = factors[0]
     for factor in factors[1:]:
@@ -84,4 +89,4 @@ def typical_size(values: Array, weights: Array) -> float:
     size = np.abs(values)
     if not (size * weights).any():
         return 0.0
-    return 1.4826 * weighted_median(size, weights * (size > 0))
+    return MAD_TO_SD * weighted_median(size, weights * (size > 0))

@@ -9,16 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from tensorhuber._arrays import Array
-from tensorhuber._screening.screen import SUSPECT
+from tensorhuber._screening.domain import CUTOFF
 
 __all__ = ["coefficient_map", "factor_profiles", "outlier_map", "predicted_against_observed", "rank_path"]
 
 MOST_SLICES = 12
+MOST_PROFILES = 8
 COLOURS = {
     "ok": "#8c96a3",
     "filled": "#2a9d8f",
     "repaired": "#1f6fb2",
     "unusual": "#8e5bb5",
+    "out of domain": "#5b3a8e",
     "outlier": "#e08a00",
     "rejected": "#c62828",
 }
@@ -95,7 +97,7 @@ def coefficient_map(
 
 
 def factor_profiles(model: Any, mode: int | str = 0, ax: Axes | None = None) -> Axes:
-    """Draw each component's vector along one `mode`, given by number or name."""
+    """Draw each leading component's vector along one `mode`, given by number or name."""
     if _fitted(model, "factors_") is None or model.coef_.ndim > model.ignored_.ndim:
         raise ValueError(
             "The model has no factors, or has a set for each response. Fit one response with structure='cp'."
@@ -106,7 +108,7 @@ def factor_profiles(model: Any, mode: int | str = 0, ax: Axes | None = None) -> 
         raise ValueError(f"mode={mode!r} is not valid: give 0 to {len(names) - 1}, or one of {names}.")
     index, ax = names.index(mode) if isinstance(mode, str) else mode, _canvas(ax)
     ax.axhline(0, color="0.7", linewidth=0.8)
-    for number, vector in enumerate(model.factors_[index].T, 1):
+    for number, vector in enumerate(model.factors_[index].T[:MOST_PROFILES], 1):
         ax.plot(vector, label=f"component {number}")
     _label(ax.xaxis, *named[index])
     ax.set_ylabel("loading")
@@ -126,36 +128,38 @@ def predicted_against_observed(
     return ax
 
 
-def outlier_map(diagnosis: Any, ax: Axes | None = None) -> Axes:
-    """Draw residuals against the outlyingness of images, from a table of `diagnose` or a model."""
+def outlier_map(diagnosis: Any, ax: Axes | None = None, *, distances: bool = False) -> Axes:
+    """Draw residuals against the outlyingness of images, from a table of `diagnose` or a model.
+
+    With `distances`, or where the table has no residuals, draw the orthogonal against the score distance.
+    """
     table, ax = _fitted(diagnosis, "diagnosis_") if hasattr(diagnosis, "fit") else diagnosis, _canvas(ax)
-    table = table.assign(residual=table.filter(like="residual").iloc[:, 0]).dropna(subset="residual")
-    if table.empty:
-        raise ValueError("The table has no residuals. Call diagnose with y.")
-    residuals, outlyingness = table["residual"].to_numpy(), table["outlyingness"].to_numpy()
+    table = table.assign(residual=table.filter(like="residual").iloc[:, 0]).dropna(subset="outlyingness")
+    if distances or table["residual"].isna().all():
+        if "score_distance" not in table:
+            raise ValueError("The table has no distances. Give one from diagnose.")
+        x, y = table["score_distance"].to_numpy(), table["orthogonal_distance"].to_numpy()
+        _scatter(ax, x, y, table["verdict"], (0, _window(x, 40)[1]), (0, _window(y, 40)[1]))
+        ax.set(xlabel="score distance", ylabel="orthogonal distance")
+        return ax
+    x, y = table["outlyingness"].to_numpy(), table["residual"].to_numpy()
     ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
-    ax.axvline(SUSPECT, color="0.7", linewidth=0.8, linestyle="--", zorder=0)
-    _scatter(
-        ax,
-        outlyingness,
-        residuals,
-        table["verdict"],
-        (0, 1.05 * max(outlyingness.max(), SUSPECT + 1)),
-        _window(residuals, 40),
-    )
+    ax.axvline(CUTOFF, color="0.7", linewidth=0.8, linestyle="--", zorder=0)
+    _scatter(ax, x, y, table["verdict"], (0, 1.05 * max(x.max(), CUTOFF + 1)), _window(y, 40))
     ax.set(xlabel="image outlyingness", ylabel="residual")
     return ax
 
 
 def rank_path(model: Any, ax: Axes | None = None) -> Axes:
-    """Draw the evidence for each rank that was tried, and mark the one chosen."""
-    path = _fitted(model, "selection_").dropna(subset="evidence")
+    """Draw the evidence for each rank that was tried, and mark the low-rank candidate's."""
+    table = _fitted(model, "selection_")
+    table = table[table["response"] == 0] if "response" in table else table
+    path, fitted = table.dropna(subset="evidence"), table[table["evidence"].isna()]["rank"].dropna()
     if path.empty:
         raise ValueError(
             "The model tried no ranks. Fit with structure='auto', 'cp' or 'tucker', and no penalty."
         )
-    is_stacked = "response" in path
-    path, chosen = (path[path["response"] == 0], model.rank_[0]) if is_stacked else (path, model.rank_)
+    chosen = fitted.iloc[0] if len(fitted) else None
     ax, ranks, evidence = _canvas(ax), [str(rank) for rank in path["rank"]], path["evidence"].to_numpy()
     ax.plot(ranks, evidence - evidence.max(), "o-", color=COLOURS["repaired"])
     if str(chosen) in ranks:

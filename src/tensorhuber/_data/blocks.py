@@ -12,17 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorhuber._arrays import Array, empty, host, is_tensor, product, space
+from tensorhuber._arrays import Array, DeviceArray, empty, host, is_tensor, space
 from tensorhuber._threads import spread
 
-Task = Callable[[Array, slice], Any]
-Step = Callable[[Array, slice, Array], Any]
+Task = Callable[[DeviceArray, slice], Any]
+Step = Callable[[DeviceArray, slice, DeviceArray], Any]
 
 # Sums run in this many fixed lanes, so that a result does not depend on the number of threads.
 LANES = 8
 CACHE_CELLS = 2**20
 TALL_CELLS = 2**25
 DEVICE_CELLS = 2**28
+PANEL_CELLS = 2**27
+WIDE_PRODUCT = 2**11
 
 
 class Blocks(ABC):
@@ -35,16 +37,16 @@ class Blocks(ABC):
         """The results of all blocks, in order. `tall` blocks suit a task with a large operand."""
 
     @abstractmethod
-    def sum(self, task: Task, tall: bool = False) -> Array:
+    def sum(self, task: Task, tall: bool = False) -> DeviceArray:
         """Add up the results, each of which is a new array."""
 
     @abstractmethod
-    def derive(self, step: Step, width: int, template: Array, keep: bool) -> "Blocks":
+    def derive(self, step: Step, width: int, template: DeviceArray, keep: bool) -> "Blocks":
         """The matrix that ``step(block, rows, out)`` writes: once if `keep`, and else on every pass."""
 
     @abstractmethod
-    def products(self, transform: Callable[[Array], Array]) -> Array:
-        """``transform(X) @ X.T`` in NumPy, for a transform of rows that makes it symmetric."""
+    def products(self, parts: Sequence[slice]) -> Array:
+        """``X[:, part] @ X[:, part].T`` for each part, in NumPy."""
 
     def join(self, task: Task, tall: bool = False) -> Array:
         """The results, one above the other, in NumPy."""
@@ -56,7 +58,7 @@ class Blocks(ABC):
 class LocalBlocks(Blocks):
     """Blocks in this process. `read` takes rows counted from zero, and tasks see them from `first`."""
 
-    read: Callable[[slice], Array]
+    read: Callable[[slice], DeviceArray]
     shape: tuple[int, int]
     memory_limit: int
     are_views: bool
@@ -64,13 +66,13 @@ class LocalBlocks(Blocks):
     first: int = 0
 
     @classmethod
-    def of(cls, matrix: Array, memory_limit: int, first: int = 0) -> "LocalBlocks":
+    def of(cls, matrix: DeviceArray, memory_limit: int, first: int = 0) -> "LocalBlocks":
         return cls(matrix.__getitem__, tuple(matrix.shape), memory_limit, True, is_tensor(matrix), first)
 
     def map(self, task: Task, tall: bool = False) -> list[Any]:
         return self._run(lambda rows: task(self.read(rows), self._shifted(rows)), self._cuts(tall))
 
-    def sum(self, task: Task, tall: bool = False) -> Array:
+    def sum(self, task: Task, tall: bool = False) -> DeviceArray:
         cuts = self._cuts(tall)
 
         def lane(start: int) -> Array:
@@ -78,7 +80,7 @@ class LocalBlocks(Blocks):
 
         return add_up(self._run(lane, range(min(LANES, len(cuts)))))
 
-    def derive(self, step: Step, width: int, template: Array, keep: bool) -> "LocalBlocks":
+    def derive(self, step: Step, width: int, template: DeviceArray, keep: bool) -> "LocalBlocks":
         source = replace(self, on_device=self.on_device or is_tensor(template))
         if keep:
             matrix = empty(template, self.shape[0], width)
@@ -96,22 +98,45 @@ class LocalBlocks(Blocks):
 
         return replace(source, read=read, shape=(self.shape[0], width), are_views=False)
 
-    def products(self, transform: Callable[[Array], Array], other: "LocalBlocks | None" = None) -> Array:
-        """With `other`, ``transform(X) @ other.T``."""
+    def products(self, parts: Sequence[slice], other: "LocalBlocks | None" = None) -> Array:
+        """With `other`, its rows stand on the right."""
         right = other or self
-        result = np.zeros((self.shape[0], right.shape[0]))
-        mine, theirs = self._cuts(True, copied=True), right._cuts(True, copied=True)
-
-        def fill(rows: slice) -> None:
-            left = transform(self.read(rows))
-            for columns in theirs:
-                if other or columns.start >= rows.start:
-                    result[rows, columns] = host(product(left, right.read(columns).T))
-                if not other and columns.start > rows.start:
-                    result[columns, rows] = result[rows, columns].T
-
-        self._run(fill, mine)
+        result = np.zeros((len(parts), self.shape[0], right.shape[0]))
+        theirs = right._panels()
+        for rows in self._panels():
+            left = self._whole(rows)
+            for columns in theirs if other else [cut for cut in theirs if cut.start >= rows.start]:
+                is_diagonal = not other and columns == rows
+                block = left if is_diagonal else right._whole(columns)
+                for tile, part in zip(result, parts):
+                    tile[rows, columns] = self._product(left[:, part], block[:, part])
+                    if not (other or is_diagonal):
+                        tile[columns, rows] = tile[rows, columns].T
         return result
+
+    def _product(self, left: DeviceArray, right: DeviceArray) -> Array:
+        """Threads take stretches of the columns, so each product of a block with itself stays symmetric."""
+        count = 1 if self.on_device else min(LANES, -(-left.shape[1] // WIDE_PRODUCT))
+        cuts = _even_cuts(left.shape[1], count)
+        return host(add_up(self._run(lambda cut: left[:, cut] @ right[:, cut].T, cuts)))
+
+    def _panels(self) -> list[slice]:
+        """As few blocks as memory allows, since each is made anew for every other one."""
+        cells = max(min(self.memory_limit // 32, PANEL_CELLS * (8 if self.on_device else 1)), 1)
+        return _even_cuts(self.shape[0], min(self.shape[0], -(-self.shape[0] * self.shape[1] // cells)))
+
+    def _whole(self, rows: slice) -> DeviceArray:
+        """Many rows, made a cache-sized block at a time."""
+        cuts = replace(self, shape=(rows.stop - rows.start, self.shape[1]))._cuts(False)
+        if self.are_views or len(cuts) == 1:
+            return self.read(rows)
+        out = empty(self.read(slice(rows.start, rows.start + 1)), rows.stop - rows.start, self.shape[1])
+
+        def fill(cut: slice) -> None:
+            out[cut] = self.read(slice(rows.start + cut.start, rows.start + cut.stop))
+
+        self._run(fill, cuts)
+        return out
 
     def _run(self, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return [task(item) for item in items] if self.on_device else spread(task, items)
@@ -119,24 +144,28 @@ class LocalBlocks(Blocks):
     def _shifted(self, rows: slice) -> slice:
         return slice(rows.start + self.first, rows.stop + self.first)
 
-    def _cuts(self, tall: bool, copied: bool = False) -> list[slice]:
+    def _cuts(self, tall: bool) -> list[slice]:
         """Equal blocks: small enough for the processor's cache, unless tall or on a device."""
         n, total = self.shape[0], self.shape[0] * self.shape[1]
         cells = min(max(total // 64, CACHE_CELLS), 2 * CACHE_CELLS)
         if self.on_device:
             cells = DEVICE_CELLS
         elif tall:
-            cells = max(min(total // (4 if copied else 2), TALL_CELLS), cells)
-        if not self.are_views or copied or not (tall or self.on_device):
+            cells = max(min(total // 2, TALL_CELLS), cells)
+        if not self.are_views or not (tall or self.on_device):
             cells = min(cells, max(self.memory_limit // 64, 1))
         count = max(min(n, -(-total // cells)), 1)
         if 1 < count < n:
             count += count % 2
-        edges = [n * index // count for index in range(count + 1)]
-        return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+        return _even_cuts(n, count)
 
 
-def add_up(parts: Any) -> Array:
+def _even_cuts(length: int, count: int) -> list[slice]:
+    edges = [length * index // count for index in range(count + 1)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def add_up(parts: Any) -> DeviceArray:
     """The sum of some arrays, made in the first of them."""
     parts = iter(parts)
     total = next(parts)

@@ -5,7 +5,7 @@ result of a task, never scattered data, so that the scheduler can rebuild what a
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -104,16 +104,16 @@ class Shards(Blocks):
         parts = self._submit(lambda blocks: blocks.derive(step, width, template, True).read(slice(None)))
         return Shards(tuple(parts), self.starts, self.memory_limit)
 
-    def products(self, transform: Callable[[Array], Array]) -> Array:
+    def products(self, parts: Sequence[slice]) -> Array:
         limit, shards = self.memory_limit, list(zip(self.parts, self.starts))
 
         def tile(
             steps: list[Any], left: tuple[Array, int], right: tuple[Array, int], half: int | None
         ) -> Array:
             if half is None:
-                return _local(*left, limit, steps).products(transform)
+                return _local(*left, limit, steps).products(parts)
             part, first = np.array_split(left[0], 2)[half], left[1] + half * -(-len(left[0]) // 2)
-            return _local(part, first, limit, steps).products(transform, _local(*right, limit, steps))
+            return _local(part, first, limit, steps).products(parts, _local(*right, limit, steps))
 
         # A tile off the diagonal is twice the work of one on it, so it is made in halves.
         every = range(len(shards))
@@ -124,8 +124,8 @@ class Shards(Blocks):
             ]
             for i, j in itertools.combinations_with_replacement(every, 2)
         }
-        tiles = {pair: np.concatenate(parts) for pair, parts in _client().gather(futures).items()}
-        return np.block([[tiles[i, j] if i <= j else tiles[j, i].T for j in every] for i in every])
+        tiles = {pair: np.concatenate(halves, axis=1) for pair, halves in _client().gather(futures).items()}
+        return np.block([[tiles[i, j] if i <= j else tiles[j, i].mT for j in every] for i in every])
 
     def _submit(self, work: Callable[[LocalBlocks], Any]) -> list[Any]:
         limit = self.memory_limit

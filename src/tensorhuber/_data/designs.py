@@ -60,7 +60,7 @@ class Jacobian:
     """
 
     def __init__(self, store: Store, form: Factored, extra: Array) -> None:
-        self._template, gain = store.template, store.gain
+        self._template, gain, columns = store.template, store.gain, store.columns
         fused = store.n_cells >= 128 * store.shape[0] and store.repays_compiling
         contract, extra = form.contraction(store.template, fused), like(store.template, extra)
         offset = like(store.template, form.contraction(store.offset)(store.offset[None]))
@@ -68,7 +68,7 @@ class Jacobian:
         self.shape = store.n_samples, width + extra.shape[1]
 
         def fill(block: Array, rows: slice, out: Array) -> None:
-            part = contract(block)
+            part = contract(columns.unpacked(block))
             part -= offset
             part *= gain
             out[:, :width], out[:, width:] = part, extra[rows]

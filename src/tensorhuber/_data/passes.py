@@ -4,13 +4,13 @@ Results for each sample come back as NumPy's float64. Results for each cell do t
 keeps them on the device and in the working precision.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from tensorhuber._arrays import Array, double, host, is_tensor, like, product
+from tensorhuber._arrays import Array, DeviceArray, double, host, is_tensor, like, product, space
 from tensorhuber._data.samples import Samples
 from tensorhuber._data.store import Store, refuse_non_finite
 
@@ -20,54 +20,81 @@ LARGE_OPERAND = 2**17
 
 def scores(store: Store, coefs: Array) -> Array:
     """⟨B, X_i⟩ for every sample: (..., cells) gives (..., N)."""
-    working = like(store.template, coefs)
+    working = like(store.template, store.columns.packed(coefs.reshape(-1, store.n_cells)))
+    working = working if coefs.ndim > 1 else working[0]
     if thin := _thin_kernels(store, working):
         dots = thin.dots
     else:
         dots, working = product, working.T if working.ndim > 1 else working
-    raw = store.blocks.join(lambda block, _: dots(block, working), _is_large(store, coefs)).T
-    level = host(product(coefs, like(coefs, store.offset)))
+    raw = store.blocks.join(lambda block, _: dots(block, working), _is_large(store, working)).T
+    raw = raw.reshape(*coefs.shape[:-1], -1)
+    level = host(coefs @ like(coefs, store.offset))
     return (raw - np.asarray(level, np.float64)[..., None]) * store.gain
 
 
 def correlations(store: Store, values: Array, stay: bool = False) -> Array:
     """Σ v_i X_i: (..., N) gives (..., cells)."""
-    working = like(store.template, values * store.gain)
+    working = like(store.template, (values if values.ndim < 3 else np.vstack(values)) * store.gain)
     mix = thin.mixtures if (thin := _thin_kernels(store, working)) else product
-    raw = store.blocks.sum(lambda block, rows: mix(working[..., rows], block), _is_large(store, values))
-    raw = raw if stay else host(double(raw))
+    raw = store.blocks.sum(lambda block, rows: mix(working[..., rows], block), _is_large(store, working))
+    raw = store.columns.unpacked(raw if stay else host(double(raw))).reshape(*values.shape[:-1], -1)
     raw -= like(raw, values.sum(axis=-1, keepdims=True) * store.gain) * like(raw, store.offset)
     return raw
 
 
 def covariance_times(store: Store, probes: Array, weights: Array) -> Array:
     """Σ w_i ⟨V, X_i⟩ X_i for each row V of `probes`, on the device, without holding all the scores."""
-    offset, working = like(store.template, store.offset), like(store.template, weights * store.gain**2)
+    offset, probes = (store.columns.packed(like(store.template, part)) for part in (store.offset, probes))
+    working = like(store.template, weights * store.gain**2)
 
     def part(block: Array, rows: slice) -> Array:
         centred = block - offset
         return product(product(probes, centred.T) * working[rows], centred)
 
-    return store.blocks.sum(part, tall=True)
+    return store.columns.unpacked(store.blocks.sum(part, tall=True))
 
 
-def kernel(store: Store, covariance: Callable[[Array], Array]) -> Array:
-    """X C Xᵀ, for the symmetric `covariance` C that multiplies rows of (m, cells)."""
-    offset = like(store.template, store.offset)
-    # A mean that is small beside the spread is removed from the result, which saves copying each block.
-    if store.offset @ store.offset * store.gain**2 > 0.1 * store.n_cells:
+def kernels(
+    store: Store, features: Callable[[DeviceArray], DeviceArray] | None, parts: Sequence[slice]
+) -> Array:
+    """F Fᵀ within each of these `parts` of the columns of F: (parts, N, N).
 
-        def centre(block: Array, _: slice, out: Array) -> None:
-            out[:] = block
-            out -= offset
+    F is the linear map `features` of rows of (m, cells), or X itself for None.
+    """
+    columns, offset = store.columns, store.columns.packed(like(store.template, store.offset))
+    width = store.width if features is None else features(columns.unpacked(offset[None])).shape[1]
 
-        return (
-            store.blocks.derive(centre, store.n_cells, store.template, False).products(covariance)
-            * store.gain**2
+    def step(block: DeviceArray, _: slice, out: DeviceArray) -> None:
+        out[:] = block - offset if features is None else features(columns.unpacked(block - offset))
+
+    return store.blocks.derive(step, width, store.template, keep=False).products(parts) * store.gain**2
+
+
+def cell_means(samples: Samples) -> Array:
+    """The mean of each cell's finite values, and NaN where it has none."""
+
+    def part(block: DeviceArray, _: slice) -> DeviceArray:
+        xp = space(block)
+        with np.errstate(invalid="ignore", over="ignore"):
+            sums = block.sum(axis=0, dtype=xp.float64)
+        if xp.isfinite(sums).all():
+            return xp.stack([sums, xp.full_like(sums, len(block))])
+        is_finite = xp.isfinite(block)
+        return xp.stack(
+            [values.sum(axis=0, dtype=xp.float64) for values in (xp.where(is_finite, block, 0), is_finite)]
         )
-    spread = covariance(offset[None])[0]
-    cross = scores(store, spread) / store.gain + float(spread @ offset) / 2
-    return (store.blocks.products(covariance) - cross - cross[:, None]) * store.gain**2
+
+    sums, counts = host(samples.blocks().sum(part))
+    return sums / np.where(counts, counts, np.nan)
+
+
+def some_cells(samples: Samples, outside: Array, count: int = 256) -> Array:
+    """(N, count): the same few cells of every image, with NaN for what is not finite."""
+    count = min(count, max(2**20 // len(samples), 32))
+    cells = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(~outside))[:count])
+    values = samples.blocks().join(lambda block, _: block[:, cells]).astype(float)
+    values[np.isinf(values)] = np.nan
+    return values
 
 
 def row_scores(block: Array, coefs: Array, ignored: Array) -> Array:
@@ -93,7 +120,7 @@ def exact_scores(samples: Samples, coef: Array, ignored: Array) -> Array:
 
 
 def _is_large(store: Store, operand: Array) -> bool:
-    return bool(operand.ndim > 1 and len(operand) * store.n_cells > LARGE_OPERAND)
+    return bool(operand.ndim > 1 and len(operand) * store.width > LARGE_OPERAND)
 
 
 def _thin_kernels(store: Store, operand: Array) -> Any:

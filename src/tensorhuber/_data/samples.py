@@ -7,10 +7,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from tensorhuber._arrays import Array, host, is_tensor
-from tensorhuber._data import cache, cluster, sources
+from tensorhuber._data import cache, categories, cluster, sources
 from tensorhuber._data.blocks import Blocks, LocalBlocks
 from tensorhuber._memory import memory_bytes
 from tensorhuber._threads import own_threads
@@ -28,7 +29,8 @@ class Samples:
         One tensor for each sample, samples first. Masked cells count as NaN. It may also be a memory
         map, an HDF5 or Zarr array, a list of image files, a PyTorch tensor or a Dask array.
     covariates : array of shape (N, I0) or (N,), optional
-        Numbers that enter the model linearly.
+        They enter the model linearly. A column of text becomes indicators against its first category
+        in alphabetical order.
     groups : array of shape (N,), optional
         Labels of samples that belong together, such as a subject or a field. They steer the
         folds inside tensorhuber's estimators. scikit-learn's splitters need ``groups=`` as well.
@@ -68,21 +70,40 @@ class Samples:
         part._describe(covariates, groups)
         return part
 
-    def grouped(self, groups: Array | None) -> "Samples":
+    def grouped(self, groups: ArrayLike | None) -> "Samples":
         """The same samples in other groups."""
         part = copy(self)
-        part.groups = groups
+        part._group(groups)
         return part
 
-    def _describe(self, covariates: ArrayLike | None, groups: ArrayLike | None) -> None:
+    def encoded(self, encoding: categories.Encoding) -> "Samples":
+        """The same samples with their text covariates in the categories that a model knows."""
+        if self._text is None:
+            return self
+        part = copy(self)
+        part._describe(self._text, self.groups, encoding)
+        return part
+
+    def _describe(
+        self, covariates: Any, groups: ArrayLike | None, encoding: categories.Encoding | None = None
+    ) -> None:
+        self._text, self.encoding = None, {}
+        if covariates is not None and np.ndim(covariates) in (1, 2) and _may_hold_text(covariates):
+            table = pd.DataFrame(covariates)
+            self.encoding = encoding or categories.learn_encoding(table)
+            if any(self.encoding.values()):
+                self._text, covariates = table, categories.encode(table, self.encoding)
         self.covariates = None if covariates is None else as_numbers(covariates, "covariates")
         self.covariate_names = [str(name) for name in getattr(covariates, "columns", [])]
-        self.groups = None if groups is None else np.asarray(groups)
         if self.covariates is not None:
             if self.covariates.ndim not in (1, 2):
                 raise ValueError(f"covariates has shape {self.covariates.shape}. Give one row a sample.")
             self.check_length("covariates", len(self.covariates))
             self.covariates = self.covariates.reshape(len(self), -1)
+        self._group(groups)
+
+    def _group(self, groups: ArrayLike | None) -> None:
+        self.groups = None if groups is None else np.asarray(host(groups))
         if self.groups is not None:
             if self.groups.shape[1:] not in ((), (1,)) or not self.groups.ndim:
                 raise ValueError(f"groups has shape {self.groups.shape}. Give one label a sample.")
@@ -190,11 +211,27 @@ class Samples:
         part._numbers = taken if self._numbers is None else self._numbers[taken]
         part.covariates = None if self.covariates is None else self.covariates[taken]
         part.groups = None if self.groups is None else self.groups[taken]
+        part._text = None if self._text is None else self._text.iloc[taken]
         return part
+
+    def __copy__(self) -> "Samples":
+        part = object.__new__(type(self))
+        vars(part).update(vars(self))
+        return part
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A slice of an array pickles only its own rows. Files and Dask arrays travel as references."""
+        if self._rows is None or sources.is_dask(self._array) or sources.is_encoded(self._array):
+            return vars(self)
+        return vars(self) | {"_array": sources.read(self._array, self._rows), "_rows": None}
 
     def __repr__(self) -> str:
         covariates = 0 if self.covariates is None else self.covariates.shape[1]
         return f"Samples(shape={self.shape}, covariates={covariates}, grouped={self.groups is not None})"
+
+
+def _may_hold_text(covariates: Any) -> bool:
+    return np.asarray(host(covariates)).dtype.kind in "OSU"
 
 
 def as_numbers(values: ArrayLike, name: str) -> Array:
@@ -205,7 +242,7 @@ def as_numbers(values: ArrayLike, name: str) -> Array:
     try:
         return np.ma.filled(np.ma.asarray(values, dtype=np.float64), np.nan)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers only ({error}). Encode text as numbers first.") from error
+        raise ValueError(f"{name} must hold numbers only ({error}). Correct those values.") from error
 
 
 def name_rows(rows: Array) -> str:

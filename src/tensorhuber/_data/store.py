@@ -5,7 +5,6 @@ near enough to that for float32 to be safe, and a pass corrects its small result
 `gain`. X that is already near enough is never copied.
 """
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -13,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorhuber._arrays import Array, double, host, like, product, space
+from tensorhuber._arrays import Array, DeviceArray, double, host, like, product, space
 from tensorhuber._data.device import room_on, template_on
-from tensorhuber._data.patches import Patches, apply_patches
+from tensorhuber._data.preparation import Conversion, Preparation
 from tensorhuber._data.samples import Samples, name_rows
 
 SMALL_COPY_BYTES = 2**26
@@ -41,75 +40,8 @@ def refuse_non_finite(samples: Samples, ignored: Array) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Preparation:
-    """What turns a block into working values: ``(block - shift) * factor``, with zero in `ignored` cells.
-
-    `centre` and `size` need only be rough. With `strict`, a value in an ignored cell is an error.
-    """
-
-    centre: Array
-    size: float
-    ignored: Array
-    is_near_zero: bool
-    strict: bool = False
-    patches: Patches = field(default_factory=dict)
-
-    @classmethod
-    def guess(cls, samples: Samples) -> "Preparation":
-        """From a few samples of X that has no holes but those that all samples share."""
-
-        def look(tensors: Array) -> Preparation:
-            few = tensors.reshape(7, -1).astype(np.float64)
-            a, b, c = few[1::2]
-            centre = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
-            with np.errstate(invalid="ignore"):
-                span = np.ptp(few, axis=0)
-            size = float(span.max(initial=0, where=np.isfinite(span)))
-            is_near_zero = bool((np.abs(centre) <= 100 * span).all())
-            return cls(np.where(np.isfinite(centre), centre, 0), size, np.isnan(few[0]), is_near_zero, True)
-
-        return samples.apply(look, np.linspace(0, len(samples) - 1, 7).astype(int))
-
-
-class _Conversion:
-    """A `Preparation` as a step on blocks. It holds no reference to X, so it can travel to a worker."""
-
-    def __init__(self, preparation: Preparation, centred: bool, dtype: np.dtype, template: Array) -> None:
-        size, self._patches, self._strict = preparation.size, preparation.patches, preparation.strict
-        self.factor = 1.0 if not size or 1e-8 < size < 1e8 else 1 / size
-        self._shifts = centred and not preparation.is_near_zero
-        # The subtraction runs in X's own precision or better, and the shift is rounded to it.
-        exact = np.result_type(dtype, host(template).dtype) if self.factor == 1 else np.dtype(np.float64)
-        self._shift = (preparation.centre * self._shifts).astype(exact)
-        self.shift = self._shift.astype(np.float64)
-        self._holes = np.flatnonzero(preparation.ignored)
-        self.is_plain = not (self._shifts or self.factor != 1 or self._holes.size or self._patches)
-
-    def __call__(self, raw: Array, rows: slice, out: Array) -> None:
-        xp, shift = space(out), self._shift
-        if xp is np:
-            raw = host(raw)
-        else:
-            shift = xp.asarray(shift, device=out.device)
-            raw = like(shift, raw)
-        with np.errstate(invalid="ignore", over="ignore"):
-            if self.factor != 1:
-                out[:] = (raw - shift) * self.factor
-            elif self._shifts and xp is np:
-                np.subtract(raw, shift, out=out)
-            else:
-                out[:] = raw - shift if self._shifts else raw
-        apply_patches(self._patches, out, rows, self.shift, self.factor)
-        if self._holes.size and self._strict:
-            # A value in an ignored cell becomes NaN, so that the summary finds it.
-            out[:, self._holes] = like(out, xp.where(xp.isnan(out[:, self._holes]), 0, np.nan))
-        elif self._holes.size:
-            out[:, self._holes] = 0
-
-
 class Store:
-    """X as `blocks` of shape (n, cells), which may be the caller's own memory and are never written to.
+    """X as `blocks` of shape (n, `width`), which may be the caller's own memory and are never written to.
 
     Attributes
     ----------
@@ -117,6 +49,7 @@ class Store:
     offset, gain : the same values from a block, as ``(block - offset) * gain``.
     power : each cell's mean square, as solvers see it.
     ignored : the cells that read as zero.
+    columns : which cells a block holds.
     template : an empty array of the blocks' type, on their device.
     """
 
@@ -136,12 +69,13 @@ class Store:
         self.n_cells = prod(self.shape)
         self._preparation = preparation or Preparation.guess(samples)
         self.ignored = self._preparation.ignored
-        convert = _Conversion(self._preparation, centred, samples.dtype, self.template)
-        self.blocks = samples.blocks()
+        convert = Conversion(self._preparation, centred, samples.dtype, self.template)
+        self.blocks, self.columns = samples.blocks(), convert.columns
+        self.width = self.columns.width
         is_there = samples.tensor_device == (None if device is None else self.template.device)
         is_ready = convert.is_plain and self.blocks.are_views and samples.dtype == self.dtype and is_there
         if not is_ready:
-            self.blocks = self.blocks.derive(convert, self.n_cells, self.template, self._affords_copy())
+            self.blocks = self.blocks.derive(convert, self.width, self.template, self._affords_copy())
         self._summarise()
         self.centre = self.offset / convert.factor + convert.shift
         self.unit = 1 / (self.gain * convert.factor)
@@ -169,15 +103,26 @@ class Store:
         """`double` if a solver has needed it, and else this store."""
         return vars(self).get("double", self)
 
+    @property
+    def has_room(self) -> bool:
+        """Whether a working copy of X fits in memory."""
+        size = self.n_samples * self.width * self.dtype.itemsize
+        return size <= room_on(self.device, self.samples.memory_limit)
+
+    def take(self, rows: Array) -> "Store":
+        """The store of some rows, with a centre and unit of its own."""
+        parts = self.samples[rows], self.weights[rows], self.dtype, self.centred, self.device
+        return Store(*parts, self._preparation.take(rows))
+
     def _affords_copy(self) -> bool:
-        size = self.n_samples * self.n_cells * self.dtype.itemsize
-        if size > room_on(self.device, self.samples.memory_limit):
+        size = self.n_samples * self.width * self.dtype.itemsize
+        if not self.has_room:
             return False
-        is_half = 2 * self.dtype.itemsize <= self.samples.dtype.itemsize
+        is_half = 2 * self.width * self.dtype.itemsize <= self.n_cells * self.samples.dtype.itemsize
         if self.device is not None or is_half:
             return True
         if self._preparation.patches:
-            return size <= SMALL_COPY_BYTES // 4
+            return size <= SMALL_COPY_BYTES
         # The paper's estimator makes dozens of passes, and the others make hundreds.
         return size <= SMALL_COPY_BYTES or not self._preparation.strict
 
@@ -185,14 +130,14 @@ class Store:
         share = like(self.template, self.weights / self.weights.sum())
         even = not np.ptp(self.weights)
 
-        def moments(block: Array, rows: slice) -> Array:
+        def moments(block: DeviceArray, rows: slice) -> DeviceArray:
             xp = space(block)
             with np.errstate(invalid="ignore", over="ignore"):
                 weighted, gain = (block, share[0]) if even else (block * share[rows, None], 1)
                 return xp.stack([product(share[rows], block), gain * xp.einsum("ij,ij->j", weighted, block)])
 
         with np.errstate(invalid="ignore"):
-            mean, square = host(double(self.blocks.sum(moments)))
+            mean, square = self.columns.unpacked(host(double(self.blocks.sum(moments))))
         if not np.isfinite(square).all():
             if self._preparation.strict:
                 refuse_non_finite(self.samples, self.ignored & np.isfinite(square))

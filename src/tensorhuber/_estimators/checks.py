@@ -27,10 +27,11 @@ class Training:
 
 
 def training_data(
-    estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, kind: str = "one"
+    estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, groups: Any, kind: str = "one"
 ) -> Training:
     """Check the arguments of `fit`. For each sample, y holds "one" number, "several", or "labels"."""
     samples = X if isinstance(X, Samples) else Samples(X)
+    samples = samples if groups is None else samples.grouped(groups)
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     y = np.asarray(host(y)) if kind == "labels" else as_numbers(y, "y")
@@ -55,6 +56,7 @@ def remember_inputs(estimator: BaseEstimator, X: Any, training: Training) -> Non
     estimator.n_features_in_ = training.samples.shape[1]
     estimator.axes_, estimator.schema_ = training.samples.axes, training.samples.schema
     estimator.covariate_names_ = training.samples.covariate_names
+    estimator._encoding = training.samples.encoding or (training.samples.schema or {}).get("encoding", {})
 
 
 def new_data(estimator: BaseEstimator, X: Any) -> tuple[Samples, Array]:
@@ -62,6 +64,7 @@ def new_data(estimator: BaseEstimator, X: Any) -> tuple[Samples, Array]:
     check_is_fitted(estimator, "coef_")
     name, shape = type(estimator).__name__, estimator.ignored_.shape
     samples = X if isinstance(X, Samples) else Samples(X)
+    samples = samples.encoded(estimator._encoding)
     if len(shape) == 1 and len(samples.shape) == 2:
         validate_data(estimator, X, skip_check_array=True, reset=False)
     if samples.shape[1:] != shape:

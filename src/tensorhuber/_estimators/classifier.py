@@ -11,23 +11,25 @@ from sklearn.utils.class_weight import compute_class_weight
 from tensorhuber._arrays import Array, host
 from tensorhuber._estimators import checks
 from tensorhuber._estimators.self_tuning import SelfTuning
-from tensorhuber._losses.likelihood import Logistic
-from tensorhuber._selection import judges
+from tensorhuber._estimators.verdicts import Reading
+from tensorhuber._losses.labels import NOISE_SHARES, Logistic, Multinomial
 from tensorhuber._selection.tasks import Classification
 
 MOST_CLASSES = 100
+# A label is an outlier if the image makes it this many times less likely than it is overall.
+UNLIKELY = 5
 
 
 class TensorClassifier(ClassifierMixin, SelfTuning):
     """Robust logistic regression on tensors that chooses its own structure, rank and penalty.
 
-    With more than two classes, each is fitted against the rest, and the scores meet in a softmax
-    that is calibrated on held-out samples. At a given `strength`, the softmax itself is fitted.
+    More than two classes make one multinomial model, with one prior, strength and blend for all.
+    Probabilities are calibrated on held-out samples, unless `strength` is given.
 
     Parameters
     ----------
     loss : {"auto", "logistic"}, default="auto"
-        "auto" learns the share of wrong labels, and distrusts them. "logistic" believes every label.
+        "auto" learns the share of wrong labels, and gives them little weight. "logistic" believes every label.
     class_weight : dict or "balanced", optional
         A factor on the weight of each class's samples.
     structure, rank, penalty, strength, positive, unordered, mask, screen, cv, scoring
@@ -78,7 +80,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         )  # fmt: skip
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model.
 
         Parameters
@@ -87,9 +89,11 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         y : array of shape (N,), of any labels
         sample_weight : array of shape (N,), optional
             Relative weights. Weight 0 deletes a row.
+        groups : array of shape (N,), optional
+            As in `Samples`, for pipelines and metadata routing.
         """
         checks.require_choice("loss", self.loss, ("auto", "logistic"))
-        data = checks.training_data(self, X, y, sample_weight, "labels")
+        data = checks.training_data(self, X, y, sample_weight, groups, "labels")
         classes, codes = np.unique(data.y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(
@@ -102,30 +106,33 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
             )
         self.classes_ = classes
         data = replace(data, weights=data.weights * self._class_factors(data, codes)[codes])
-        Y, task = (
-            self._encode(data.y),
-            Classification(Logistic(flips=0.02 * (self.loss == "auto")), judges.labels),
+        Y, is_binary = self._encode(data.y), len(classes) == 2
+        loss = (Logistic if is_binary else Multinomial)(
+            noise=NOISE_SHARES[0] * (self.loss == "auto"), learns=self.loss == "auto"
         )
-        fitted, folds = self._fit(X, data, Y, task, is_stacked=len(classes) > 2)
-        if len(classes) > 2 and not self.strength:
-            eta = np.column_stack([folds.held_out(response.fitted) for response in fitted.responses])
-            self._sharpen(_softmax_gain(eta, codes[folds.rows], data.weights[folds.rows]))
-        self._review(fitted, Y, data.kept)
+        self._fit(X, data, [Y[0] if is_binary else Y], Classification(loss), is_stacked=not is_binary)
         return self
 
     def decision_function(self, X: Any) -> Array:
         """Return the linear scores: (N,) log odds for two classes, and else (N, C)."""
-        eta = self._read(X).eta
-        return eta[:, 0] if len(self.classes_) == 2 else eta
+        reading = self._read(X)
+        reading.warn()
+        return reading.eta[:, 0] if len(self.classes_) == 2 else reading.eta
 
     def predict_proba(self, X: Any) -> Array:
         """Return each class's probability, as (N, C)."""
-        return _chances(self._read(X).eta)
+        reading = self._read(X)
+        reading.warn()
+        return _chances(reading.eta)
 
     def predict(self, X: Any) -> Array:
-        """Return the most probable class."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        """Return the most probable class.
+
+        It warns once if it has repaired samples or met some out of domain. An image with no observed cell gets NaN.
+        """
+        reading = self._read(X)
+        reading.warn()
+        return _most_probable(reading.eta, self.classes_)
 
     def _class_factors(self, data: checks.Training, codes: Array) -> Array:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
@@ -138,12 +145,14 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         )
         return factors
 
-    def _sharpen(self, gain: float) -> None:
-        for name in ("coef_", "pattern_", "covariate_coef_", "intercept_"):
-            setattr(self, name, gain * getattr(self, name))
-        for factors, core in zip(self.factors_, self.core_):
-            for part in (factors or []) if core is None else [core]:
-                part *= gain ** (1 / len(factors) if core is None else 1)
+    def _learn_errors(self, eta: Array, Y: Array, weights: Array) -> None:
+        self._frequencies = (_indicators(Y) @ weights + 0.5) / (weights.sum() + 1)
+        self.scale_ = 1.0 if len(Y) == 1 else np.ones(len(Y))
+
+    def _excess(self, reading: Reading, Y: Array) -> Array:
+        labels = _indicators(Y).T
+        chances = np.maximum(np.vecdot(labels, _chances(reading.eta)), 1e-300)
+        return (np.log(chances) / np.log(labels @ self._frequencies / UNLIKELY))[:, None]
 
     def _encode(self, y: Any) -> Array:
         marks = np.asarray(host(y)).ravel() == self.classes_[:, None]
@@ -156,9 +165,10 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
     def _strata(self, y: Array) -> Array:
         return np.unique(y, return_inverse=True)[1].ravel()
 
-    def _stand_in(self, eta: Array, y: Array, is_alone: bool) -> tuple[Any, Array]:
-        classes = self.classes_ if is_alone else np.arange(2)
-        return _Scored(eta, classes), classes[y.astype(int)]
+    def _stand_in(self, eta: Array, y: Array) -> tuple[Any, Array]:
+        return _Scored(np.atleast_2d(eta).T, self.classes_), self.classes_[
+            _indicators(np.atleast_2d(y)).argmax(axis=0)
+        ]
 
     def _columns(self, eta: Array, Y: Array | None) -> dict[str, Array]:
         chances = _chances(eta)
@@ -169,7 +179,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
             if len(Y) == 1
             else 1 - np.vecdot(Y.T, chances)
         )
-        return {"prediction": self.classes_[chances.argmax(axis=1)], "residual": residual}
+        return {"prediction": _most_probable(eta, self.classes_), "residual": residual}
 
 
 class _Scored(ClassifierMixin, BaseEstimator):
@@ -177,23 +187,27 @@ class _Scored(ClassifierMixin, BaseEstimator):
         self.eta, self.classes_ = eta, classes_
 
     def decision_function(self, _: Any) -> Array:
-        return self.eta
+        return self.eta[:, 0] if len(self.classes_) == 2 else self.eta
 
     def predict_proba(self, _: Any) -> Array:
-        return _chances(self.eta[:, None])
+        return _chances(self.eta)
 
     def predict(self, _: Any) -> Array:
-        return self.classes_[(self.eta > 0).astype(int)]
+        return _most_probable(self.eta, self.classes_)
 
 
 def _chances(eta: Array) -> Array:
     return softmax(np.column_stack([np.zeros(len(eta)), eta]) if eta.shape[1] == 1 else eta, axis=1)
 
 
-def _softmax_gain(eta: Array, codes: Array, weights: Array) -> float:
-    gains = 2 ** np.arange(-2, 1.1, 0.25)
-    fits = [
-        weights / weights.mean() @ np.log(0.002 + softmax(gain * eta, axis=1)[np.arange(len(eta)), codes])
-        for gain in gains
-    ]
-    return float(gains[np.argmax(fits)])
+def _most_probable(eta: Array, classes: Array) -> Array:
+    labels, is_empty = classes[_chances(eta).argmax(axis=1)], np.isnan(eta[:, 0])
+    if is_empty.any():
+        labels = labels.astype(float if labels.dtype.kind in "iuf" else object)
+        labels[is_empty] = np.nan
+    return labels
+
+
+def _indicators(Y: Array) -> Array:
+    """A row for each class, where two classes have only that of the second."""
+    return np.vstack([1 - Y, Y]) if len(Y) == 1 else Y

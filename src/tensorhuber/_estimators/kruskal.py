@@ -29,6 +29,7 @@ from tensorhuber._threads import own_threads
 
 # Below this many cells in all, float32 saves no time worth having.
 SINGLE_PRECISION_CELLS = 2**19
+BROKEN_SCALE = 1.25
 
 
 class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
@@ -121,7 +122,7 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model.
 
         Parameters
@@ -130,9 +131,11 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         y : array of shape (N,)
         sample_weight : array of shape (N,), optional
             Frequencies: weight 2 repeats a row, weight 0 deletes it, and N is their sum.
+        groups : array of shape (N,), optional
+            Not used, for nothing is tuned. It lets one pipeline serve every estimator.
         """
         self._check_settings()
-        data = checks.training_data(self, X, y, sample_weight)
+        data = checks.training_data(self, X, y, sample_weight, groups)
         linear = Covariates.of(data.Z, data.weights, self.fit_intercept)
         n_parameters = self._count_parameters(data, linear.basis.shape[1])
         c = self.c if self.loss == "huber" else np.inf
@@ -162,6 +165,13 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         self._measure(
             HuberCriterion(data.y, data.weights, c, n_parameters), image + self._linear_part(data.Z)
         )
+        # Outliers that the criterion resists leave its scale below the spread of y, or near it without signal.
+        if self.loss == "huber" and self.scale_ > BROKEN_SCALE * unit > 0:
+            warnings.warn(
+                f"Gross outliers in y have broken the fit down: its scale is {self.scale_ / unit:.3g} times "
+                "the robust deviation of y. Correct or drop them, lower the rank, or use TensorRegressor.",
+                stacklevel=2,
+            )
         if not solution.converged:
             warnings.warn(
                 f"KruskalRegressor did not converge in max_iter={self.max_iter} iterations. "

@@ -1,11 +1,34 @@
-"""Low-rank results in TensorLy's forms."""
+"""The factors of `coef_`, and their TensorLy forms."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from tensorhuber._arrays import Array
 from tensorhuber._extras import needed
+from tensorhuber._selection.search import Plan
+from tensorhuber._structures.cp import CP
+
+# The share of the norm of a blended map that its factors may leave out.
+TOLERANCE = 0.05
+
+
+def presentable(form: Any, coef: Array, plan: Plan) -> Any:
+    """The form to report for `coef`. `form` is that of the low-rank candidate, if there was one."""
+    if plan.structure == "auto":
+        is_close = form and np.linalg.norm(form.dense() - coef.ravel()) <= TOLERANCE * np.linalg.norm(coef)
+        found = CP.approximating(coef, TOLERANCE)
+        return (form if is_close and form.rank < found.rank else found).canonical()
+    if isinstance(form, CP):
+        form = form.joined(CP.zeros(form.shape, int(np.max(plan.rank or form.rank)) - form.rank))
+        # Rotating factors would undo a penalty's zeros and signs.
+        return (
+            form.take(np.argsort(-form.norms(), kind="stable")).balanced()
+            if plan.penalty
+            else form.canonical()
+        )
+    return form if form is None or plan.penalty else form.canonical()
 
 
 class LowRankMixin:

@@ -8,26 +8,33 @@ from scipy.special import ndtri
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 
-from tensorhuber._arrays import Array
+from tensorhuber._arrays import Array, typical_size
 from tensorhuber._data.samples import as_numbers, name_rows
 from tensorhuber._estimators import checks
 from tensorhuber._estimators.self_tuning import SelfTuning
-from tensorhuber._losses.likelihood import Poisson
+from tensorhuber._estimators.verdicts import Reading
+from tensorhuber._losses.counts import Poisson
 from tensorhuber._losses.quantile import Quantile
 from tensorhuber._losses.residual import Huber, Mixture, Squared, Student
-from tensorhuber._screening.screen import SUSPECT
-from tensorhuber._selection import judges
-from tensorhuber._selection.tasks import QuantileRegression, Regression, Task
+from tensorhuber._screening.domain import CUTOFF
+from tensorhuber._selection.residuals import ResidualModel, inlier_deviation
+from tensorhuber._selection.tasks import AutoRegression, LeastSquares, QuantileRegression, Regression, Task
 
-LOSSES = {"auto": Mixture, "huber": Huber, "student": Student, "squared": Squared}
-MOST_ERRORS = 4000
+# The error of a sound but extreme prediction grows with it, by about this share.
+EXTRAPOLATION = 0.05
+TASKS = {
+    "auto": AutoRegression(Mixture()),
+    "huber": Regression(Huber()),
+    "student": Regression(Student()),
+    "squared": LeastSquares(Squared(), cleans=False),
+}
 
 
 class TensorRegressor(RegressorMixin, SelfTuning):
     """Robust regression on tensors that chooses its own structure, rank and penalty.
 
     Fits ``y = intercept + Z @ β + <B, X> + error``. It fills missing cells, replaces corrupt ones,
-    and distrusts samples whose image or y is wrong.
+    and gives little weight to samples whose image or y is wrong.
 
     Parameters
     ----------
@@ -53,7 +60,7 @@ class TensorRegressor(RegressorMixin, SelfTuning):
     screen : bool, default=True
         Look for corrupt cells and samples. Missing cells are filled either way.
     cv : int, splitter or (train, test) pairs, optional
-        The inner folds. By default five shuffled ones, which keep `Samples.groups` whole.
+        The inner folds. By default shuffled ones, which keep groups and near copies whole.
     scoring : str or scorer, optional
         Chooses settings and the blend, in place of the loss's own measure.
     fit_intercept : bool, default=True
@@ -78,7 +85,7 @@ class TensorRegressor(RegressorMixin, SelfTuning):
     selection_ : DataFrame
         What was tried, with its held-out score (higher is better).
     rank_, factors_, core_
-        The low-rank candidate, which is all of `coef_` only if it has all the weight. None without one.
+        `coef_` in factors: exactly for "cp" and "tucker", and to 5% of its norm for "auto". None otherwise.
     strength_ : float or None
         The penalty's weight.
     outliers_ : array of shape (N,), or (N, q)
@@ -124,7 +131,7 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         )  # fmt: skip
         self.quantile = quantile
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model.
 
         Parameters
@@ -133,62 +140,54 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         y : array of shape (N,) or (N, q)
         sample_weight : array of shape (N,), optional
             Relative weights. Weight 0 deletes a row.
+        groups : array of shape (N,), optional
+            As in `Samples`, for pipelines and metadata routing.
         """
         task = self._task()
-        data = checks.training_data(self, X, y, sample_weight, "several")
+        data = checks.training_data(self, X, y, sample_weight, groups, "several")
         Y = data.y.reshape(len(data.y), -1).T
         if self.loss == "poisson":
             _require_counts(Y, np.flatnonzero(data.kept))
         self._is_counts = self.loss == "poisson"
-        fitted, folds = self._fit(X, data, Y, task, is_stacked=data.y.ndim == 2)
-        self._review(fitted, Y, data.kept)
-
-        # The errors of undamaged samples calibrate intervals, and damage widens them from there.
-        rows, eta = (
-            folds.rows,
-            np.column_stack([folds.held_out(response.fitted) for response in fitted.responses]),
-        )
-        errors = np.abs(Y.T[rows] - self._centres(eta)) / self._spreads(eta)
-        is_sound = ~fitted.suspicion.suspect[rows] & (
-            fitted.doubts[rows] <= 0.25 * np.square(self.scale_)
-        ).all(axis=1)
-        errors = np.sort(errors[is_sound] if is_sound.sum() >= min(30, len(rows) / 2) else errors, axis=0)
-        self._errors = errors[np.linspace(0, len(errors) - 1, min(len(errors), MOST_ERRORS)).astype(int)]
+        self._fit(X, data, list(Y), task, is_stacked=data.y.ndim == 2)
         return self
 
     def predict(self, X: Any) -> Array:
-        """Return ``<coef_, X> + Z @ covariate_coef_ + intercept_``, after repairing any damage in X."""
-        return self._shaped(self._mean(self._read(X).eta))
+        """Return ``<coef_, X> + Z @ covariate_coef_ + intercept_``, after repairing any damage in X.
+
+        It warns once if it has repaired samples or met some out of domain. An image with no observed cell gets NaN.
+        """
+        reading = self._read(X)
+        reading.warn()
+        return self._shaped(self._mean(reading.eta))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Array:
         """Return intervals that hold y with probability `level`, calibrated on held-out errors.
 
-        They widen for a sample that is damaged or unusual.
+        Their width follows the prediction, and grows for a sample that is damaged or out of domain. Where
+        damage cannot be told from signal, they hold both readings.
 
         Returns
         -------
         array of shape (N, 2), or (N, q, 2): the lower and the upper ends
         """
         checks.require("level", level, isinstance(level, Real) and 0 < level < 1, "between 0 and 1")
-        reading = self._read(X, doubts=True)
-        eta, suspicion, n = reading.eta, reading.suspicion, len(self._errors)
-        place = min(int(np.ceil(level * (n + 1))), n)
-        deviations = ndtri((1 + level) / 2)
-        # Beyond the largest error seen, normal tails are assumed.
-        reach = self._errors[place - 1] * max(deviations / ndtri((1 + place / (n + 1)) / 2), 1)
-        spreads = np.array([critic.spread for critic in self._critics])
-        # An image just past the limit is more often an extreme one than a corrupt one.
-        risk = np.where(
-            reading.found.suspect, np.minimum(reading.found.outlyingness / SUSPECT / 2 - 0.5, 1) ** 2, 1
+        reading = self._read(X, variances=True)
+        found, eta, models = reading.found, reading.eta, self._residuals
+        half = np.column_stack([model.half_width(column, level) for model, column in zip(models, eta.T)])
+        # Out of domain, the error may be as large as the predictions are, and it grows with the distance.
+        excess = np.maximum(
+            reading.scale_ratio - 1, found.out_of_domain * (1 - CUTOFF / np.maximum(found.outlyingness, 1))
         )
-        strange = (suspicion.suspect * suspicion.loudness * risk)[:, None] * spreads
-        doubt = deviations * np.sqrt(reading.found.doubts + strange**2)
-        centre = self._centres(eta)
-        half = np.hypot(reach * self._spreads(eta), doubt * (centre if self._is_counts else 1))
-        ends = np.stack(
-            [np.maximum(centre - half, 0 if self._is_counts else -np.inf), centre + half], axis=-1
+        variances = found.variances + (excess[:, None] * [model.spread for model in models]) ** 2
+        half = np.hypot(
+            half * self._units(eta), ndtri((1 + level) / 2) * np.sqrt(variances) * self._slopes(eta)
         )
-        return self._shaped(ends)
+        readings = self._mean(np.array([eta, eta + found.other_scores - found.scores])) + [
+            model.bias for model in models
+        ]
+        lower, upper = readings.min(axis=0) - half, readings.max(axis=0) + half
+        return self._shaped(np.stack([np.maximum(lower, 0 if self._is_counts else -np.inf), upper], axis=-1))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -197,7 +196,7 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         return tags
 
     def _task(self) -> Task:
-        checks.require_choice("loss", self.loss, (*LOSSES, "poisson", "quantile"))
+        checks.require_choice("loss", self.loss, (*TASKS, "poisson", "quantile"))
         checks.require(
             "quantile",
             self.quantile,
@@ -205,35 +204,56 @@ class TensorRegressor(RegressorMixin, SelfTuning):
             "between 0 and 1",
         )
         if self.loss == "quantile":
-            return QuantileRegression(Quantile(level=self.quantile), judges.pinball(self.quantile))
+            return QuantileRegression(Quantile(level=self.quantile), level=self.quantile)
         checks.require("quantile", self.quantile, self.quantile == 0.5, "left out unless loss='quantile'")
         if self.loss == "poisson":
-            return Task(Poisson(guard=4.0 if self.screen else np.inf), judges.counts)
-        return Regression(LOSSES[self.loss](), judges.squared if self.loss == "squared" else judges.huber)
+            return Task(Poisson(guard=4.0 if self.screen else np.inf), cleans=bool(self.screen))
+        return TASKS[self.loss]
 
     def _mean(self, eta: Array) -> Array:
         return np.exp(np.minimum(eta, 700)) if self._is_counts else eta
 
-    def _centres(self, eta: Array) -> Array:
-        """The middle of an interval. A quantile is not in the middle of its y."""
-        return self._mean(eta) + [critic.bias * (self.loss == "quantile") for critic in self._critics]
+    def _slopes(self, eta: Array) -> Array | float:
+        return self._mean(eta) if self._is_counts else 1.0
 
-    def _spreads(self, eta: Array) -> Array | float:
+    def _units(self, eta: Array) -> Array | float:
+        """Those of the residual model: a count's residual is Pearson's."""
         return np.sqrt(self._mean(eta) + 0.25) if self._is_counts else 1.0
+
+    def _learn_errors(self, eta: Array, Y: Array, weights: Array) -> None:
+        residuals = ((Y.T - self._mean(eta)) / self._units(eta)).T
+        spreads = [typical_size(column - np.median(column), weights) for column in eta.T]
+        self._residuals = [
+            ResidualModel.of(*parts, self.loss != "quantile") for parts in zip(residuals, eta.T, spreads)
+        ]
+        scales = [
+            inlier_deviation(row - model.bias, weights) for row, model in zip(residuals, self._residuals)
+        ]
+        self.scale_ = self._shaped(np.array([scales]))[0]
+
+    def _excess(self, reading: Reading, Y: Array) -> Array:
+        eta, units = reading.eta, self._units(reading.eta)
+        variances = reading.found.variances + reading.stands_out[:, None] * np.square(
+            EXTRAPOLATION * (eta - [np.median(model.knots) for model in self._residuals])
+        )
+        residuals, variances = (Y.T - self._mean(eta)) / units, variances * (self._slopes(eta) / units) ** 2
+        return np.column_stack(
+            [model.excess(*parts) for model, *parts in zip(self._residuals, residuals.T, eta.T, variances.T)]
+        )
 
     def _shaped(self, values: Array) -> Array:
         return values if self.coef_.ndim > self.ignored_.ndim else values[:, 0]
 
     def _encode(self, y: Any) -> Array:
         y = checks.require_finite(as_numbers(y, "y"), "y")
-        if y.size != len(y) * len(self._critics):
+        if y.size != len(y) * len(self._residuals):
             raise ValueError(
-                f"y has shape {y.shape}, but the model has {len(self._critics)} response(s). "
+                f"y has shape {y.shape}, but the model has {len(self._residuals)} response(s). "
                 "Give y as at fit."
             )
         return y.reshape(len(y), -1).T
 
-    def _stand_in(self, eta: Array, y: Array, is_alone: bool) -> tuple[Any, Array]:
+    def _stand_in(self, eta: Array, y: Array) -> tuple[Any, Array]:
         return _Predicted(self._mean(eta)), y
 
     def _columns(self, eta: Array, Y: Array | None) -> dict[str, Array]:

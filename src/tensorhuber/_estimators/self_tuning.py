@@ -1,41 +1,34 @@
 """What `TensorRegressor` and `TensorClassifier` share."""
 
-from dataclasses import dataclass
-from typing import Any
+import warnings
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from tensorhuber._arrays import Array
 from tensorhuber._data.device import find_device
 from tensorhuber._estimators import checks, settings
-from tensorhuber._estimators.low_rank import LowRankMixin
+from tensorhuber._estimators.low_rank import LowRankMixin, presentable
 from tensorhuber._estimators.progress import showing_progress
-from tensorhuber._screening.survey import Survey, survey, usual_covariates
+from tensorhuber._estimators.verdicts import Reading, diagnosis
+from tensorhuber._screening.inspection import covariate_ratio, inspect, usual_covariates
 from tensorhuber._selection import fitting
-from tensorhuber._selection.folds import Folds, deal
-from tensorhuber._selection.review import Suspicion, verdicts
+from tensorhuber._selection.folds import deal
 from tensorhuber._selection.tasks import Task
-from tensorhuber._selection.tuning import Request
-from tensorhuber._structures.cp import CP
 from tensorhuber._threads import own_threads
 
 COLUMNS = ["structure", "setting", "rank", "score", "evidence", "weight", "note"]
 
 
-@dataclass(frozen=True)
-class Reading:
-    """New samples as the model sees them. `eta` is (N, responses)."""
-
-    eta: Array
-    found: Survey
-    suspicion: Suspicion
-
-
 class SelfTuning(LowRankMixin, BaseEstimator):
     """A subclass turns y into rows of numbers, and linear predictors into its own predictions."""
+
+    __metadata_request__fit: ClassVar = {"groups": True}
 
     def __init__(
         self,
@@ -84,17 +77,19 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         Returns
         -------
         DataFrame with a row for each sample
-            `prediction`, `residual`, `weight` (0 to 1), `outlyingness` (of the image, in robust
-            deviations; above 5 is unusual), `missing` and `replaced` (shares of the cells), and
-            `verdict`: "ok", "filled", "repaired", "unusual" (the image or a covariate),
-            "outlier" (y does not fit) or "rejected" (unusual, and y does not fit).
+            `prediction`, `residual`, `weight` (0 to 1), the image's `score_distance` and
+            `orthogonal_distance` from the training images, its `outlyingness` (in robust deviations; above 5
+            is out of domain), `missing` and `replaced` (shares of the cells), and `verdict`: "ok", "filled",
+            "repaired", "out of domain" or "empty" (no observed cell). With y, an image that is out of domain
+            is "unusual" if y fits and "rejected" if not, as is a wild covariate, and any other y that does
+            not fit is an "outlier".
         """
         samples, _ = checks.new_data(self, X)
-        reading = self._read(samples, doubts=True, patches=return_cells)
+        reading = self._read(samples, variances=y is not None, patches=return_cells)
         if y is not None:
             samples.check_length("y", len(y))
         Y = None if y is None else self._encode(y)
-        table, _ = self._table(reading, Y, reading.found.doubts, None)
+        table, _ = self._table(reading, Y)
         if not return_cells:
             return table
         cells = np.zeros(samples.shape, bool)
@@ -125,7 +120,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
                 model = clone(self).set_params(
                     cv=self.cv if hasattr(self.cv, "split") and not hasattr(self.cv, "test_fold") else None
                 )
-                coefs = model.fit(samples[rows], y[rows]).coef_.reshape(len(self._critics), -1)
+                coefs = model.fit(samples[rows], y[rows]).coef_.reshape(-1, self.ignored_.size)
                 large = np.sqrt((coefs**4).sum(axis=1) / np.maximum((coefs**2).sum(axis=1), 1e-300))
                 votes += np.sign(coefs) * (np.abs(coefs) > 0.2 * large[:, None])
         return np.abs(votes).reshape(self.coef_.shape) / n_resamples
@@ -136,13 +131,13 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         return tags
 
     def _encode(self, y: Any) -> Array:
-        """y as (responses, N)."""
+        """y as (outputs, N)."""
         raise NotImplementedError
 
     def _strata(self, y: Array) -> Array | None:
         return None
 
-    def _stand_in(self, eta: Array, y: Array, is_alone: bool) -> tuple[Any, Array]:
+    def _stand_in(self, eta: Array, y: Array) -> tuple[Any, Array]:
         """For a scorer: an estimator that predicts from these linear predictors, and its y."""
         raise NotImplementedError
 
@@ -150,27 +145,34 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         """The table's predictions and residuals."""
         raise NotImplementedError
 
+    def _learn_errors(self, eta: Array, Y: Array, weights: Array) -> None:
+        """Keep what intervals and verdicts need of the held-out predictions of sound samples."""
+        raise NotImplementedError
+
+    def _excess(self, reading: Reading, Y: Array) -> Array:
+        """(N, responses): each residual over the size at which it is an outlier."""
+        raise NotImplementedError
+
     def _fit(
-        self, X: Any, data: checks.Training, Y: Array, task: Task, is_stacked: bool
-    ) -> tuple[fitting.Fitted, Folds]:
-        shape = data.samples.shape[1:]
+        self, X: Any, data: checks.Training, responses: list[Array], task: Task, is_stacked: bool
+    ) -> None:
+        shape, labels = data.samples.shape[1:], self._strata(data.y)
         plan, ordered = settings.plan_of(self, shape), settings.ordered_modes(self.unordered, data.samples)
         outside, device = (
             settings.outside_mask(self.mask, shape),
             find_device(self.device, data.samples.tensor_device),
         )
-        labels = self._strata(data.y)
-        folds = settings.folds_of(self.cv, data, labels, self.random_state, plan, task.n_folds)
         scorer = settings.scorer_of(
-            self, lambda index, eta: self._stand_in(eta, Y[index], len(Y) == 1), data.samples
+            self, lambda index, eta: self._stand_in(eta, responses[index]), data.samples
         )
         with own_threads(), showing_progress(self.verbose), data.samples.opened() as samples:
-            request = Request(
+            grouped = settings.with_copies_grouped(self.cv, replace(data, samples=samples), labels, outside)
+            request = fitting.Request(
                 samples,
                 data.Z,
-                Y,
+                responses,
                 data.weights / data.weights.mean(),
-                folds,
+                settings.folds_of(self.cv, grouped, labels, self.random_state, plan, task.n_folds),
                 task,
                 plan,
                 ordered,
@@ -179,102 +181,112 @@ class SelfTuning(LowRankMixin, BaseEstimator):
                 bool(self.fit_intercept),
                 device,
                 scorer,
-                multinomial=labels is not None and is_stacked and bool(plan.strength),
             )
-            fitted = fitting.fit(request)
+            screened, fitted, rows = fitting.fit(request)
         checks.remember_inputs(self, X, data)
-        self._keep(fitted, request, is_stacked)
-        return fitted, folds
-
-    def _keep(self, fitted: fitting.Fitted, request: Request, is_stacked: bool) -> None:
-        responses, shape = fitted.responses, request.samples.shape[1:]
-
-        def gather(values: list[Any], as_array: bool = True) -> Any:
-            return (np.array(values) if as_array else values) if is_stacked else values[0]
-
-        self._screen, self._critics = fitted.screen, [response.critic for response in responses]
-        self._usual_covariates = usual_covariates(request.Z)
-        self.coef_ = gather([response.coef.reshape(shape) for response in responses])
-        self.pattern_ = gather([response.pattern.reshape(shape) for response in responses])
-        self.intercept_ = gather([response.intercept for response in responses])
-        self.covariate_coef_ = gather([response.covariate_coef for response in responses])
-        self.scale_ = gather([critic.loss.scale for critic in self._critics])
-        self.ignored_ = fitted.screen.ignored.reshape(shape)
-        self.n_iter_ = max(response.outcome.n_iter for response in responses)
-        self.blend_ = gather([response.outcome.shares for response in responses], False)
-        self.strength_ = gather([response.outcome.strength for response in responses], False)
-        forms = [_presentable(response.form, request.plan) for response in responses]
-        self.rank_ = gather([form and form.rank for form in forms], False)
-        self.factors_ = gather(
-            [form and [factor.T.copy() for factor in form.factors] for form in forms], False
+        self._keep(fitted, request, is_stacked, rows)
+        self.ignored_, self._usual_covariates = (
+            screened.screen.ignored.reshape(shape),
+            usual_covariates(data.Z),
         )
-        self.core_ = gather([getattr(form, "core", None) for form in forms], False)
-        tables = [
-            pd.DataFrame(response.outcome.table, columns=COLUMNS, dtype=object).astype(
-                {"score": float, "evidence": float, "weight": float}
+        self._screen = screened.screen.with_signals(
+            *(maps.reshape(-1, outside.size) for maps in (self.pattern_, self.coef_))
+        )
+        eta = np.vstack([response.held_out for response in fitted]).T
+        reading = Reading(eta, screened.found, self._covariate_ratio(data.Z))
+        self._review(reading, np.vstack(responses), request, data.kept, is_stacked)
+
+    def _keep(
+        self,
+        fitted: list[fitting.Response],
+        request: fitting.Request,
+        is_stacked: bool,
+        rows: list[dict[str, Any]],
+    ) -> None:
+        shape = request.samples.shape[1:]
+
+        def listed(values: list[Any]) -> Any:
+            return values if is_stacked else values[0]
+
+        def joined(parts: list[Array], *shape: int) -> Any:
+            values = np.concatenate(parts)
+            return listed(values.reshape(len(values), *shape))
+
+        self.coef_ = joined([response.coef for response in fitted], *shape)
+        self.pattern_ = joined([response.pattern for response in fitted], *shape)
+        self.intercept_ = joined([response.intercept for response in fitted])
+        self.covariate_coef_ = joined([response.covariate_coef for response in fitted], request.Z.shape[1])
+        self.n_iter_ = max(response.result.model.n_iter for response in fitted)
+        outputs = [(response, row) for response in fitted for row in range(len(response.coef))]
+        self.blend_ = listed([response.result.shares for response, _ in outputs])
+        self.strength_ = listed([response.result.strength for response, _ in outputs])
+        forms = [
+            presentable(
+                response.forms and response.forms[row], response.coef[row].reshape(shape), request.plan
             )
-            for response in responses
+            for response, row in outputs
         ]
-        for index, (table, response) in enumerate(zip(tables, responses)):
-            table["score"] *= 1 if request.scorer else response.unit ** (2 if self.loss == "squared" else 1)
-            if is_stacked:
-                table.insert(0, "response", index)
-        self.selection_ = pd.concat(tables, ignore_index=True)
-
-    def _review(self, fitted: fitting.Fitted, Y: Array, kept: Array) -> None:
-        """Set what the fit says of each training sample. Rows of weight zero were never seen."""
-        eta = np.column_stack([response.held_out for response in fitted.responses])
-        table, misfit = self._table(
-            Reading(eta, fitted.found, fitted.suspicion), Y, fitted.doubts, fitted.trust
+        self.rank_ = listed([form and form.rank for form in forms])
+        self.factors_ = listed([form and [factor.T.copy() for factor in form.factors] for form in forms])
+        self.core_ = listed([getattr(form, "core", None) for form in forms])
+        table = [
+            row
+            | {
+                "response": index,
+                "score": row.get("score", np.nan) - np.log(1 if request.scorer else response.unit),
+            }
+            for index, response in enumerate(fitted)
+            for row in rows + response.result.table
+        ]
+        self.selection_ = pd.DataFrame(
+            table, columns=["response"] * is_stacked + COLUMNS, dtype=object
+        ).astype(
+            {"score": float, "evidence": float, "weight": float} | ({"response": int} if is_stacked else {})
         )
+        if capped := {
+            row["structure"] for row in table if row["weight"] and row.get("note") == "stopped at its cap"
+        }:
+            warnings.warn(
+                f"The {' and '.join(sorted(capped))} fit stopped at its cap on iterations or on the rank, "
+                "so it may be short of its best. selection_ marks it. A smaller mask or a given rank can help.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+    def _review(
+        self, reading: Reading, Y: Array, request: fitting.Request, kept: Array, is_stacked: bool
+    ) -> None:
+        """Set what the fit says of each training sample. Rows of weight zero were never seen."""
+        # Damage widens an interval from that of a sound sample.
+        is_sound = request.folds.is_tested & ~reading.stands_out
+        rows = is_sound if 2 * is_sound.sum() > request.folds.is_tested.sum() else request.folds.is_tested
+        self._learn_errors(reading.eta[rows], Y[:, rows], request.weights[rows])
+        table, misfit = self._table(reading, Y)
         self.diagnosis_ = table.set_axis(np.flatnonzero(kept)).reindex(range(len(kept)))
         self.diagnosis_ = self.diagnosis_.fillna({"verdict": "left out", "weight": 0})
+        misfit = misfit if is_stacked and len(request.responses) == len(Y) else misfit[:, 0]
         self.outliers_, self.damaged_ = np.zeros((len(kept), *misfit.shape[1:]), bool), np.zeros(len(kept))
         self.outliers_[kept] = misfit
-        self.damaged_[kept] = np.where(table["verdict"] == "rejected", 1, fitted.suspicion.filled)
-
-    def _read(self, X: Any, doubts: bool = False, patches: bool = False) -> Reading:
-        samples, Z = checks.new_data(self, X)
-        count = len(self._critics)
-        with own_threads():
-            found = survey(
-                self._screen, samples, samples.tensor_device, self.coef_.reshape(count, -1), doubts, patches
-            )
-        linear = np.vecdot(np.ascontiguousarray(Z)[:, None], self.covariate_coef_.reshape(count, Z.shape[1]))
-        suspicion = Suspicion.of(found, Z, self._usual_covariates, self._screen.detects)
-        return Reading(found.scores + linear + self.intercept_, found, suspicion)
-
-    def _table(
-        self, reading: Reading, Y: Array | None, doubts: Array, trust: Array | None
-    ) -> tuple[pd.DataFrame, Array]:
-        found, suspicion, n = reading.found, reading.suspicion, len(reading.eta)
-        misfit, weight, vouched = np.zeros(reading.eta.shape, bool), np.ones(n), np.full(n, Y is not None)
-        for index, (critic, y, eta) in enumerate(zip(self._critics, () if Y is None else Y, reading.eta.T)):
-            misfit[:, index] = critic.misfit(y, eta, suspicion.suspect, doubts[:, index])
-            borne_out = suspicion.suspect & ~misfit[:, index]
-            weight = np.minimum(weight, np.where(borne_out, 1, critic.weight(y, eta)))
-            vouched &= critic.vouches(y, eta, suspicion.loudness)
-        verdict = verdicts(found, suspicion.suspect, misfit.any(axis=1))
-        weight *= (suspicion.trust(vouched) if trust is None else trust) * (verdict != "rejected")
-        columns = {
-            "weight": weight,
-            "outlyingness": found.outlyingness,
-            "missing": found.missing,
-            "replaced": found.corrupt,
-        }
-        table = pd.DataFrame({**self._columns(reading.eta, Y), **columns, "verdict": verdict})
-        return table, misfit if self.coef_.ndim > self.ignored_.ndim and not hasattr(
-            self, "classes_"
-        ) else misfit.any(axis=1)
-
-
-def _presentable(form: Any, plan: Any) -> Any:
-    """Rotating factors would undo a penalty's zeros and signs."""
-    if isinstance(form, CP):
-        form = form.joined(CP.zeros(form.shape, (plan.rank or form.rank) - form.rank))
-        return (
-            form.take(np.argsort(-form.norms(), kind="stable")).balanced()
-            if plan.penalty
-            else form.canonical()
+        self.damaged_[kept] = np.where(
+            table["verdict"] == "rejected", 1, table["missing"] + table["replaced"]
         )
-    return form if form is None or plan.penalty else form.canonical()
+
+    def _read(self, X: Any, variances: bool = False, patches: bool = False) -> Reading:
+        samples, Z = checks.new_data(self, X)
+        coefs = self.coef_.reshape(-1, self.ignored_.size)
+        with own_threads():
+            found = inspect(self._screen, samples, samples.tensor_device, coefs, variances, patches)
+        linear = np.vecdot(
+            np.ascontiguousarray(Z)[:, None], self.covariate_coef_.reshape(len(coefs), Z.shape[1])
+        )
+        eta = np.where(found.missing[:, None] < 1, found.scores + linear + self.intercept_, np.nan)
+        return Reading(eta, found, self._covariate_ratio(Z))
+
+    def _covariate_ratio(self, Z: Array) -> Array:
+        return covariate_ratio(Z, self._usual_covariates) ** self._screen.detects
+
+    def _table(self, reading: Reading, Y: Array | None) -> tuple[pd.DataFrame, Array]:
+        """The table of `diagnose`, and (N, responses): where y does not fit."""
+        excess = np.zeros((len(reading.eta), 1)) if Y is None else self._excess(reading, Y)
+        table = diagnosis(reading, self._columns(reading.eta, Y), None if Y is None else excess.max(axis=1))
+        return table, excess > 1

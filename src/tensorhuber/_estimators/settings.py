@@ -1,6 +1,8 @@
 """The self-tuning estimators' settings, checked and turned into what the fit needs."""
 
+import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -12,8 +14,9 @@ from sklearn.model_selection import PredefinedSplit
 from tensorhuber._arrays import Array, host
 from tensorhuber._data.samples import Samples
 from tensorhuber._estimators import checks
-from tensorhuber._selection.folds import Folds, deal
-from tensorhuber._selection.race import Plan
+from tensorhuber._screening.copies import copies_note, near_copies
+from tensorhuber._selection.folds import ENOUGH_TO_CALIBRATE, ENOUGH_TO_CHOOSE, Folds, complements, deal
+from tensorhuber._selection.search import Plan
 from tensorhuber._solvers.penalised import PENALTIES, Penalty
 
 FEWEST_SAMPLES = 4
@@ -67,7 +70,7 @@ def plan_of(model: Any, shape: tuple[int, ...]) -> Plan:
         if model.penalty or model.positive
         else None
     )
-    return Plan(structure, rank, penalty, model.strength, chooses_loss=model.loss == "auto")
+    return Plan(structure, rank, penalty, model.strength)
 
 
 def ordered_modes(unordered: Any, samples: Samples) -> tuple[bool, ...]:
@@ -99,6 +102,18 @@ def outside_mask(mask: Any, shape: tuple[int, ...]) -> Array:
     return ~inside.ravel()
 
 
+def with_copies_grouped(
+    cv: Any, data: checks.Training, labels: Array | None, outside: Array
+) -> checks.Training:
+    """Without groups or folds of the user's, near copies share a group, since tuning would reward memorising."""
+    if data.samples.groups is not None or not isinstance(cv, Integral | None):
+        return data
+    if (groups := near_copies(data.samples, outside, labels)) is None:
+        return data
+    warnings.warn(copies_note(groups), stacklevel=4)
+    return replace(data, samples=data.samples.grouped(groups))
+
+
 def folds_of(
     cv: Any, data: checks.Training, labels: Array | None, random_state: Any, plan: Plan, n_folds: int
 ) -> Folds:
@@ -112,14 +127,13 @@ def folds_of(
     if groups is not None and not groups.any() and (cv is None or isinstance(cv, Integral)):
         raise ValueError("All samples are in one group, so none can be held out. Give finer groups, or none.")
     if cv is None:
-        return Folds.first_of(
-            deal(n, n_folds, groups, labels, rng),
-            groups,
-            chooses=plan.rank is None or plan.penalty is not None,
+        chooses = plan.rank is None or plan.penalty or groups is not None
+        return Folds.dealt(
+            n, n_folds, groups, labels, ENOUGH_TO_CHOOSE if chooses else ENOUGH_TO_CALIBRATE, rng
         )
     if isinstance(cv, Integral):
         checks.require("cv", cv, int(cv) > 1, "at least 2, or a splitter")
-        splits = [(np.delete(np.arange(n), test), test) for test in deal(n, int(cv), groups, labels, rng)]
+        splits = complements(deal(n, int(cv), groups, labels, rng), n)
     elif hasattr(cv, "split") and not isinstance(cv, str | PredefinedSplit):
         if groups is None and "Group" in type(cv).__name__:
             raise ValueError(f"cv={cv!r} needs groups. Pass X as Samples(X, groups=...).")
@@ -155,7 +169,7 @@ def _requests(splitter: Any) -> dict[str, Any]:
 
 
 def scorer_of(model: Any, stand_in: Callable[[int, Array], tuple[Any, Array]], samples: Samples) -> Any:
-    """`stand_in` gives an estimator that returns these predictions, and the response that it is scored on."""
+    """`stand_in` gives an estimator that returns these predictions, and all of the response."""
     if model.scoring is None:
         return None
     checks.require(

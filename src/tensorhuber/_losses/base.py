@@ -1,8 +1,10 @@
 """What a solver may ask of a loss.
 
 Every solver repeats weighted least squares. A loss supplies the weights and targets, and learns its
-own scale and tails in between. It judges a sample by its *honest* prediction, made without that
-sample's y, because a flexible fit passes close to an outlier and would never distrust it.
+own scale and tails in between. Where it can, it judges a sample by a prediction made without that
+sample's y, because a flexible fit passes close to an outlier and would never doubt it.
+
+y and the linear predictor η are (N,), or (classes, N) for more than two classes. Weights are (N,).
 """
 
 from dataclasses import dataclass
@@ -18,78 +20,82 @@ class Loss:
     """A sample of weight w has a variance of ``scale² / w`` about its target."""
 
     scale: float = 1.0
-    # A sample whose `surprise` is beyond this is an outlier.
-    cutoff: ClassVar[float] = 3.5
+    # Whether η estimates y itself, as a fit of least squares does.
+    is_linear: ClassVar[bool] = False
 
     @property
-    def opening(self) -> "Loss":
+    def convex(self) -> "Loss":
         """A convex relative, which is safe before anything has been fitted."""
         return self
 
     @property
-    def trusting(self) -> "Loss":
-        """The relative that believes every sample."""
-        return self.opening
+    def validation(self) -> "Loss":
+        """The relative by which held-out predictions are compared and stacked."""
+        return self
+
+    @property
+    def one_class(self) -> "Loss":
+        """The relative for one row of y against the rest."""
+        return self
 
     def sharpened(self, softness: float, damping: float) -> "Loss":
         """The loss itself where it is a smoothed one, with its kink rounded by `softness` only."""
         return self
 
-    def start(self, y: Array, weights: Array) -> float:
+    def linearised(self, y: Array, weights: Array) -> Array:
+        """A response whose least-squares fit has about the map that this loss would find."""
+        return y
+
+    def start(self, y: Array, weights: Array) -> Array | float:
         """A rough constant prediction."""
         raise NotImplementedError
 
     def value(self, y: Array, eta: Array) -> Array:
-        """Each sample's negative log-likelihood at the linear predictor `eta`."""
+        """Each sample's negative log-likelihood. `eta` may have further leading axes."""
         raise NotImplementedError
 
     def energy(self, y: Array, eta: Array) -> Array:
-        """The convex loss that `quadratic` stands in for, without the scale or any distrust."""
+        """The convex loss that `quadratic` stands in for, without the scale or robustness weights."""
         raise NotImplementedError
 
     def quadratic(self, y: Array, eta: Array) -> tuple[Array, Array]:
         """The weights and targets of the quadratic that stands in for the loss near `eta`."""
-        return np.ones_like(eta), y
+        return np.ones(y.shape[-1]), y
 
-    def honest(self, y: Array, left_out: Array, variance: Array) -> Array:
-        """A leave-one-out prediction, tempered by its variance in units of ``scale²``."""
+    def tempered(self, y: Array, left_out: Array, variance: Array) -> Array:
+        """A leave-one-out prediction, allowing for its variance in units of ``scale²``."""
         return left_out
 
-    def adapted(self, y: Array, honest: Array, weights: Array) -> Self:
+    def adapted(self, y: Array, predicted: Array, weights: Array) -> Self:
         """This loss with its scale and tails learned from these predictions."""
         return self
 
-    def trust(self, y: Array, honest: Array) -> Array:
+    def robustness(self, y: Array, predicted: Array) -> Array:
         """A factor on each sample's weight, which is small where y does not fit."""
-        return np.ones_like(honest)
-
-    def surprise(self, y: Array, honest: Array) -> Array:
-        """How far each y lies from its prediction, in normal standard deviations."""
-        raise NotImplementedError
+        return np.ones(y.shape[-1])
 
 
 @dataclass(frozen=True)
 class Working:
-    """The least-squares problem that stands in for `loss`, for a sample of frequency `base`."""
+    """The least-squares problem that stands in for `loss`, for samples of frequency `base`."""
 
     loss: Loss
     y: Array
     base: Array
     weights: Array
     targets: Array
-    trust: Array
+    robustness: Array
 
     @classmethod
-    def at(cls, loss: Loss, y: Array, base: Array, eta: Array, honest: Array | None = None) -> "Working":
+    def at(cls, loss: Loss, y: Array, base: Array, eta: Array, left_out: Array | None = None) -> "Working":
         # A held-out sample has no frequency and no y, and its prediction could be anything.
-        eta = np.where(base > 0, eta, 0)
-        honest = eta if honest is None else np.where(base > 0, honest, 0)
-        loss = loss.adapted(y, honest, base)
+        y, eta = np.where(base > 0, y, 0), np.where(base > 0, eta, 0)
+        predicted = eta if left_out is None else np.where(base > 0, left_out, 0)
+        loss = loss.adapted(y, predicted, base)
         weights, targets = loss.quadratic(y, eta)
-        trust = loss.trust(y, honest)
-        return cls(loss, y, base, base * np.maximum(weights * trust, 1e-12), targets, trust)
+        robustness = loss.robustness(y, predicted)
+        return cls(loss, y, base, base * np.maximum(weights * robustness, 1e-12), targets, robustness)
 
-    def moved(self, eta: Array, left_out: Array | None = None, variance: Array | None = None) -> "Working":
+    def moved(self, eta: Array, left_out: Array | None = None) -> "Working":
         """The problem at new fitted values, with their leave-one-out form where that is known."""
-        honest = None if left_out is None else self.loss.honest(self.y, left_out, variance)
-        return self.at(self.loss, self.y, self.base, eta, honest)
+        return self.at(self.loss, self.y, self.base, eta, left_out)

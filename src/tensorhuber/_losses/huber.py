@@ -1,4 +1,4 @@
-"""Huber's criterion, which is convex in the fitted values and the scale together.
+"""Huber's function, and his criterion, which is convex in the fitted values and the scale together.
 
 L = σ Σ w_i ρ_c(r_i/σ) + α (N − K) σ. With c = ∞ its minimiser is that of least squares.
 """
@@ -10,6 +10,21 @@ import numpy as np
 from scipy.special import chdtr, chdtrc
 
 from tensorhuber._arrays import Array
+
+
+def psi(e: Array, c: float) -> Array:
+    return np.minimum(np.maximum(e, -c), c)
+
+
+def rho(e: Array, c: float) -> Array:
+    """e²/2 up to c, and straight from there."""
+    slope = psi(e, c)
+    return slope * (e - slope / 2)
+
+
+def weight(e: Array, c: float) -> Array:
+    """ψ(e)/e: one for an inlier, and less the further out a residual lies."""
+    return 1 / np.maximum(np.abs(e) / c, 1)
 
 
 def consistency(c: float) -> float:
@@ -52,7 +67,7 @@ class HuberCriterion:
 
     def at_scale(self, fitted: Array, scale: float) -> Misfit:
         residuals = self.y - fitted
-        return Misfit(fitted, residuals, scale, np.minimum(np.maximum(residuals / scale, -self.c), self.c))
+        return Misfit(fitted, residuals, scale, psi(residuals / scale, self.c))
 
     def best_scale(self, residuals: Array) -> float:
         """Solve Σ w min(r², c²σ²) = 2α(N − K)σ².
@@ -71,9 +86,8 @@ class HuberCriterion:
 
     def value(self, misfit: Misfit, reach: float = np.inf) -> float:
         """L, with each residual counted up to `reach` times the scale."""
-        psi, scale = misfit.psi, misfit.scale
-        residuals = misfit.residuals.clip(-reach * scale, reach * scale)
-        return float(self.weights @ (psi * (residuals - psi * scale / 2)) + self.price * scale)
+        e = psi(misfit.residuals / misfit.scale, reach)
+        return float((self.weights @ rho(e, self.c) + self.price) * misfit.scale)
 
     def decrease(self, old: Misfit, new: Misfit) -> float:
         """L(old) − L(new), in a form from which a huge outlier cancels exactly."""
@@ -82,8 +96,4 @@ class HuberCriterion:
         return float(self.weights @ terms + self.price * (old.scale - new.scale))
 
     def influence(self, misfit: Misfit) -> Array:
-        """ψ(e)/e: one for an inlier, and less the further out a residual lies."""
-        if np.isinf(self.c):
-            return np.ones_like(misfit.residuals)
-        limit = self.c * misfit.scale
-        return limit / np.maximum(np.abs(misfit.residuals), limit)
+        return weight(misfit.residuals / misfit.scale, self.c)

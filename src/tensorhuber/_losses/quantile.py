@@ -1,7 +1,7 @@
 """The pinball loss: smoothed for the self-tuning solvers, and all but exact under a chosen penalty."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -16,11 +16,16 @@ from tensorhuber._losses.residual import Squared, robust_scale
 class Quantile(Squared):
     """The pinball loss at `level`, smoothed over `width`. `scale` is the noise that it amounts to."""
 
+    is_linear: ClassVar[bool] = False
     level: float = 0.5
     width: float = 1.0
 
     def sharpened(self, softness: float, damping: float) -> Loss:
         return Pinball(self.scale, self.level, softness, damping)
+
+    def linearised(self, y: Array, weights: Array) -> Array:
+        level = np.full(len(y), self.start(y, weights))
+        return self.adapted(y, level, weights).quadratic(y, level)[1]
 
     def start(self, y: Array, weights: Array) -> float:
         return weighted_quantile(y, weights, self.level)
@@ -33,8 +38,8 @@ class Quantile(Squared):
     def quadratic(self, y: Array, eta: Array) -> tuple[Array, Array]:
         return np.ones_like(eta), eta + (self.level - ndtr((eta - y) / self.width)) / self._slope
 
-    def adapted(self, y: Array, honest: Array, weights: Array) -> Self:
-        residuals = y - honest
+    def adapted(self, y: Array, predicted: Array, weights: Array) -> Self:
+        residuals = y - predicted
         spread = robust_scale(residuals - weighted_median(residuals, weights), weights)
         # Far from the solution a step should reach it, so the width covers the distance that is left.
         spread = max(spread, abs(weighted_quantile(residuals, weights, self.level)) / 2)
@@ -45,7 +50,7 @@ class Quantile(Squared):
         )
         return replace(fit, scale=np.sqrt(self.level * (1 - self.level)) / slope)
 
-    def honest(self, y: Array, left_out: Array, variance: Array) -> Array:
+    def tempered(self, y: Array, left_out: Array, variance: Array) -> Array:
         return left_out
 
     @property
@@ -63,7 +68,7 @@ class Pinball(Squared):
     def sharpened(self, softness: float, damping: float) -> Loss:
         return replace(self, softness=softness, damping=damping)
 
-    def adapted(self, y: Array, honest: Array, weights: Array) -> Self:
+    def adapted(self, y: Array, predicted: Array, weights: Array) -> Self:
         return self
 
     def energy(self, y: Array, eta: Array) -> Array:

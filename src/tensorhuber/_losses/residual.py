@@ -1,21 +1,26 @@
 """Losses of the residual y − η, with a scale. Responses have a typical size of one."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import gammaln
 
 from tensorhuber._arrays import Array, typical_size, weighted_median, weighted_quantile
+from tensorhuber._losses import huber
 from tensorhuber._losses.base import Loss
 
 LEAST_SCALE = 1e-6
+VALIDATION_C = 2.0
+HAMPEL = 3.0
 
 
 @dataclass(frozen=True)
 class Squared(Loss):
-    def start(self, y: Array, weights: Array) -> float:
-        return weighted_median(y, weights)
+    is_linear: ClassVar[bool] = True
+
+    def start(self, y: Array, weights: Array) -> Array | float:
+        return weighted_median(y, weights) if y.ndim == 1 else (y @ weights / weights.sum())[:, None]
 
     def value(self, y: Array, eta: Array) -> Array:
         return self._standard_value((y - eta) / self.scale) + np.log(self.scale)
@@ -23,14 +28,13 @@ class Squared(Loss):
     def energy(self, y: Array, eta: Array) -> Array:
         return (y - eta) ** 2 / 2
 
-    def honest(self, y: Array, left_out: Array, variance: Array) -> Array:
+    def tempered(self, y: Array, left_out: Array, variance: Array) -> Array:
         return y - (y - left_out) / np.sqrt(1 + variance)
 
-    def adapted(self, y: Array, honest: Array, weights: Array) -> Self:
-        return replace(self, scale=max(np.sqrt(weights @ (y - honest) ** 2 / weights.sum()), LEAST_SCALE))
-
-    def surprise(self, y: Array, honest: Array) -> Array:
-        return (y - honest) / self.scale
+    def adapted(self, y: Array, predicted: Array, weights: Array) -> Self:
+        return replace(
+            self, scale=max(np.sqrt(np.mean((y - predicted) ** 2 @ weights) / weights.sum()), LEAST_SCALE)
+        )
 
     def _standard_value(self, e: Array) -> Array:
         return e**2 / 2
@@ -38,17 +42,20 @@ class Squared(Loss):
 
 @dataclass(frozen=True)
 class Huber(Squared):
-    c: float = 1.345
+    c: float = 1.345  # 95% efficient on normal noise (Huber, 1981)
 
-    def adapted(self, y: Array, honest: Array, weights: Array) -> Self:
-        return replace(self, scale=robust_scale(y - honest, weights))
+    @property
+    def validation(self) -> Loss:
+        return Huber(c=VALIDATION_C)
 
-    def trust(self, y: Array, honest: Array) -> Array:
-        return self.c / np.maximum(np.abs(y - honest) / self.scale, self.c)
+    def adapted(self, y: Array, predicted: Array, weights: Array) -> Self:
+        return replace(self, scale=robust_scale(y - predicted, weights))
+
+    def robustness(self, y: Array, predicted: Array) -> Array:
+        return huber.weight((y - predicted) / self.scale, self.c)
 
     def _standard_value(self, e: Array) -> Array:
-        psi = e.clip(-self.c, self.c)
-        return psi * (e - psi / 2)
+        return huber.rho(e, self.c)
 
 
 @dataclass(frozen=True)
@@ -56,12 +63,12 @@ class _Rejecting(Squared):
     """A loss under which a far outlier has no pull at all."""
 
     @property
-    def opening(self) -> Loss:
+    def convex(self) -> Loss:
         return Huber()
 
     @property
-    def trusting(self) -> Loss:
-        return Squared()
+    def validation(self) -> Loss:
+        return Huber().validation
 
 
 @dataclass(frozen=True)
@@ -70,18 +77,18 @@ class Student(_Rejecting):
 
     nu: float = 4.0
 
-    def adapted(self, y: Array, honest: Array, weights: Array) -> Self:
-        size, share = robust_scale(y - honest, weights), weights / weights.sum()
-        nus, squares = np.array([1, 1.5, 2, 3, 5, 10, 30, 100])[:, None], (y - honest) ** 2
+    def adapted(self, y: Array, predicted: Array, weights: Array) -> Self:
+        size, share = robust_scale(y - predicted, weights), weights / weights.sum()
+        nus, squares = np.array([1, 1.5, 2, 3, 5, 10, 30, 100])[:, None], (y - predicted) ** 2
         variances = np.full(nus.shape, size**2)
         for _ in range(5):
             precision = (nus + 1) / (nus + squares / variances)
             variances = np.maximum((precision * squares) @ share / (precision @ share), size**2 / 9)[:, None]
         fits = [replace(self, scale=v**0.5, nu=nu) for v, nu in zip(variances[:, 0], nus[:, 0])]
-        return min(fits, key=lambda fit: share @ fit.value(y, honest))
+        return min(fits, key=lambda fit: share @ fit.value(y, predicted))
 
-    def trust(self, y: Array, honest: Array) -> Array:
-        return (self.nu + 1) / (self.nu + ((y - honest) / self.scale) ** 2)
+    def robustness(self, y: Array, predicted: Array) -> Array:
+        return (self.nu + 1) / (self.nu + ((y - predicted) / self.scale) ** 2)
 
     def _standard_value(self, e: Array) -> Array:
         nu = self.nu
@@ -103,11 +110,11 @@ class Mixture(_Rejecting):
 
     shares: tuple[float, ...] = (0.9, 0.04, 0.02, 0.02, 0.02)
 
-    def adapted(self, y: Array, honest: Array, weights: Array) -> Self:
-        size, total = robust_scale(y - honest, weights), weights.sum()
+    def adapted(self, y: Array, predicted: Array, weights: Array) -> Self:
+        size, total = robust_scale(y - predicted, weights), weights.sum()
         fit = replace(self, scale=size, shares=Mixture.shares)
         for _ in range(6):
-            e = np.minimum(np.abs(y - honest) / fit.scale, _FAR)
+            e = np.minimum(np.abs(y - predicted) / fit.scale, _FAR)
             owners = fit._densities(e)
             owners *= weights / owners.sum(axis=0)
             # Half a sample in each tail keeps it from vanishing for good.
@@ -119,8 +126,8 @@ class Mixture(_Rejecting):
             fit = replace(fit, scale=max(fit.scale * growth, size / 3), shares=tuple(counts / counts.sum()))
         return fit
 
-    def trust(self, y: Array, honest: Array) -> Array:
-        e = np.abs(y - honest) / self.scale
+    def robustness(self, y: Array, predicted: Array) -> Array:
+        e = np.abs(y - predicted) / self.scale
         owners = self._densities(np.minimum(e, _FAR))
         return (owners / _WIDTHS**2).sum(axis=0) / owners.sum(axis=0) * (_FAR / np.maximum(e, _FAR)) ** 2
 
@@ -131,6 +138,11 @@ class Mixture(_Rejecting):
 
     def _densities(self, e: Array) -> Array:
         return np.array(self.shares)[:, None] / _WIDTHS * np.exp(np.maximum(e**2 / (-2 * _WIDTHS**2), -200))
+
+
+def hampel_weights(residuals: Array, weights: Array) -> Array:
+    """One up to three robust deviations, and zero from six, so that most samples keep their full weight."""
+    return np.clip(2 - np.abs(residuals) / (HAMPEL * robust_scale(residuals, weights)), 0, 1)
 
 
 def robust_scale(residuals: Array, weights: Array) -> float:

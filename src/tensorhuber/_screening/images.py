@@ -9,99 +9,106 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from tensorhuber._arrays import Array, along, like
+from tensorhuber._algebra import conjugate_gradients, row_dots
+from tensorhuber._arrays import MAD_TO_SD, Array, along
 from tensorhuber._structures.smoothness import Cosines
 
 # A longer mode gets cosines for its axes.
 LONGEST_LEARNED = 640
+# As a share of the mean variance. It bounds the condition number, and so the cost of a fill.
 LEAST_VARIANCE = 1e-4
+# A fill has converged when it is this close, in squared deviations for each hole.
+FILL_TOLERANCE = 0.005
+MOST_STEPS = 100
 
 
 @dataclass(frozen=True)
 class ImageModel:
-    """Of standardised, flattened images. `axes` has each mode's rotation, or None for cosines."""
+    """Of standardised, flattened images in float32. `axes` has each mode's rotation, or None for cosines."""
 
     shape: tuple[int, ...]
     axes: tuple[Array | None, ...]
     variances: Array
 
     @classmethod
-    def learned(cls, images: Array, shape: tuple[int, ...]) -> "ImageModel":
-        # Axes fitted to few fibres flatter the images that they came from, so others measure the variances.
-        is_scarce = len(images) > 3 and any(
-            images.size < 8 * size**2 for size in shape if size <= LONGEST_LEARNED
-        )
-        first, second = (images[::2], images[1::2]) if is_scarce else (images, images)
+    def learned(cls, images: Array, others: Array, shape: tuple[int, ...]) -> "ImageModel":
+        """The axes of `images`, with the variances that `others` have along them."""
         axes = []
         for mode, size in enumerate(shape):
-            fibres = np.moveaxis(first.reshape(-1, *shape), mode + 1, -1).reshape(-1, size)
-            learns = size <= LONGEST_LEARNED
-            axes.append(
-                np.linalg.eigh((fibres.T @ fibres).astype(np.float64))[1].T.astype(np.float32, order="C")
-                if learns
-                else None
-            )
-        variances = (cls(shape, tuple(axes), np.empty(0))._turn(second) ** 2).mean(axis=0)
-        variances = (
-            np.maximum(variances, separable(variances, shape) * min(8 / len(second), 0.5))
-            if len(second) < 16
-            else variances
-        )
+            fibres = np.moveaxis(images.reshape(-1, *shape), mode + 1, -1).reshape(-1, size)
+            axes.append(_principal_axes(fibres) if size <= LONGEST_LEARNED else None)
+        sizes = np.abs(cls(shape, tuple(axes), np.empty(0, np.float32))._turn(others)).T.copy()
+        # With medians, stripes in a minority of the images do not pass for normal.
+        sizes.sort()
+        variances = (MAD_TO_SD * sizes[:, len(others) // 2]) ** 2
+        variances += separable(variances, shape) * min(8 / len(others), 1)
         return cls(shape, tuple(axes), variances + np.float32(LEAST_VARIANCE * (variances.mean() or 1)))
 
-    def pull(self, images: Array, power: float = -1) -> Array:
+    def times(self, images: Array, power: float = -1) -> Array:
         """Multiply each image by a power of the covariance. Its inverse shows what is out of place."""
-        return self._turn(self._turn(images) * like(images, self.variances**power), inverse=True)
+        turned = self._turn(images)
+        turned *= self.variances**power
+        return self._turn(turned, inverse=True)
 
     def filled(self, images: Array, holes: Array) -> Array:
         """`images` with the most likely values in `holes`."""
         images = np.where(holes, np.float32(0), images)
-        return images + self._solve(holes, -self.pull(images))
+        return images + _Conditional(self, holes, -self.times(images)).solved()
 
-    def variance(self, coef: Array) -> float:
-        """That of ⟨coef, image⟩, or infinity for a zero `coef`."""
-        return float(self._turn(coef[None])[0] ** 2 @ self.variances) or np.inf
-
-    def doubt(self, holes: Array, coef: Array) -> Array:
-        """For each image, the variance of ⟨coef, image⟩ that filling its holes leaves."""
-        size = np.sqrt(
-            (holes * coef**2 * self.variances.mean()).sum(axis=1, keepdims=True)
-            / np.maximum(holes.sum(axis=1, keepdims=True), 1)
-        )
-        target = (holes * coef / np.where(size > 0, size, 1)).astype(np.float32)
-        return np.vecdot(target, self._solve(holes, 10 * target)) / 10 * size[:, 0] ** 2
-
-    def _solve(self, holes: Array, target: Array) -> Array:
-        """Conjugate gradients on the precision within `holes`. Each image stops on its own."""
-        result, live = np.zeros_like(target), np.flatnonzero(holes.any(axis=1))
-        marks = holes[live].astype(np.float32)
-        residual, enough = target[live] * marks, 1e-3 * marks.sum(axis=1)
-        direction, before = np.zeros_like(residual), np.ones(len(live), np.float32)
-        for _ in range(int(np.clip(2**23 // holes.shape[1], 12, 100)) if len(live) else 0):
-            # The covariance suits wide holes and the identity scattered ones. Its square root serves both.
-            scaled = self.pull(residual, 0.5) * marks
-            size = np.vecdot(scaled, residual)
-            if not (going := size > enough).all():
-                live, marks, residual, enough, direction, before, scaled, size = (
-                    values[going]
-                    for values in (live, marks, residual, enough, direction, before, scaled, size)
-                )
-                if not len(live):
-                    break
-            direction, before = scaled + (size / before)[:, None] * direction, size
-            change = self.pull(direction) * marks
-            length = (size / np.vecdot(direction, change))[:, None]
-            result[live] += length * direction
-            residual -= length * change
-        return result
+    def imputation_variance(self, holes: Array, coef: Array) -> Array:
+        """For each image, the variance of ⟨coef, image⟩ given all but its `holes`."""
+        target = holes * coef
+        # A target of this size is solved to a small share of the answer.
+        size = np.sqrt(row_dots(target, target) * self.variances.min() / np.maximum(holes.sum(axis=1), 1)) / 3
+        target = (target / np.where(size > 0, size, 1)[:, None]).astype(np.float32)
+        return row_dots(target, _Conditional(self, holes, target).solved()) * size**2
 
     def _turn(self, images: Array, inverse: bool = False) -> Array:
-        matrices = [None if axes is None else like(images, axes.T if inverse else axes) for axes in self.axes]
+        matrices = [axes.T if inverse and axes is not None else axes for axes in self.axes]
         return self._cosines(along(matrices, images, self.shape), inverse)
 
     @cached_property
     def _cosines(self) -> Cosines:
         return Cosines(self.shape, [axes is None for axes in self.axes], self.variances)
+
+
+class _Conditional:
+    """The precision within the holes of each image, as a system for conjugate gradients."""
+
+    def __init__(self, model: ImageModel, holes: Array, target: Array) -> None:
+        self._model, self._marks = model, holes.astype(np.float32)
+        self._residual, self._result = target * self._marks, np.zeros_like(target)
+        self._enough, self._is_live = FILL_TOLERANCE * holes.sum(axis=1), np.ones(len(holes), bool)
+        # Scattered holes barely interact, and need no preconditioner. Wide ones gain from a root of the covariance.
+        self._is_wide = 2 * (holes[:, 1:] & holes[:, :-1]).sum(axis=1) > holes.sum(axis=1)
+
+    def solved(self) -> Array:
+        conjugate_gradients(self, MOST_STEPS)
+        return self._result
+
+    def descent(self) -> tuple[Array, Array]:
+        rows = np.flatnonzero(self._is_wide & self._is_live)
+        scaled = self._residual.copy()
+        if len(rows):
+            scaled[rows] = self._model.times(scaled[rows], 0.5) * self._marks[rows]
+        return self._residual, scaled
+
+    def curvature(self, directions: Array) -> Array:
+        rows = slice(None) if self._is_live.all() else np.flatnonzero(self._is_live)
+        self._change = np.zeros_like(directions)
+        self._change[rows] = self._model.times(directions[rows]) * self._marks[rows]
+        return row_dots(directions, self._change)
+
+    def move(self, directions: Array, lengths: Array, gains: Array) -> Array:
+        steps = lengths.astype(np.float32)[:, None]
+        self._result += steps * directions
+        self._residual -= steps * self._change
+        self._is_live &= gains > self._enough
+        return ~self._is_live
+
+
+def _principal_axes(fibres: Array) -> Array:
+    return np.linalg.eigh((fibres.T @ fibres).astype(np.float64))[1].T.astype(np.float32, order="C")
 
 
 def separable(values: Array, shape: tuple[int, ...]) -> Array:

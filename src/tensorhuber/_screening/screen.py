@@ -1,177 +1,192 @@
-"""The frozen screen: it finds and fills damaged cells, and measures how unusual each image is."""
+"""The frozen screen, after DetectDeviatingCells (Rousseeuw & Van den Bossche, 2018).
+
+A cell deviates if its z-score is beyond a limit: its marginal one, or its conditional one given all other
+cells. Conditional z-scores cost many reads of X, so only images that stand out in some way get them.
+"""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
-from tensorhuber._arrays import Array, host, like, space
+from tensorhuber._algebra import row_squares
+from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, empty, host, space
+from tensorhuber._data.preparation import standardise
+from tensorhuber._screening.domain import CUTOFF, Domain
 from tensorhuber._screening.images import ImageModel
 
-# Standardised values are cut off here, so that float32 can square them.
+# The share of ordinary images in which either kind of z-score should find a cell that deviates.
+FALSE_ALARMS = 1e-3
+# z-scores are cut off here, so that float32 can square them.
 FARTHEST = 1e6
+# Beyond this many deviations a value is no measurement, and would swamp sums in float32.
+ABSURD = 1e3
 MOST_ROUNDS = 6
-# An image with more corrupt cells than this is unusual as a whole, and is not repaired.
-MOST_CORRUPT = 0.4
-SUSPECT = 5.0
-
-
-@dataclass(frozen=True)
-class Look:
-    """A block's `levels` (distance from the cell's centre) and `jumps` (from what the other cells suggest).
-
-    `peaks` is (n, 2): the largest of each, over the image's own typical value where that is raised.
-    `sizes` is (n, 2): the log of the image's spread, and of its roughness.
-    """
-
-    levels: Array
-    jumps: Array
-    gains: Array
-    peaks: Array
-    sizes: Array
+# An image with more deviating cells than this is out of domain as a whole, and is not repaired.
+MOST_REPLACED = 0.4
+# A region of damage extends over neighbours with this z-score: DetectDeviatingCells' own cutoff.
+RAISED = 2.576
+# Of what a repair would remove, the share that training does not explain. It was at most 0.12 for overdoses
+# and severe lesions, and at least 0.41 for clouds. Below the first limit the cells are kept, and below the
+# second both readings count.
+SIGNAL, DAMAGE = 0.25, 0.5
 
 
 @dataclass(frozen=True)
 class Findings:
-    """For a block: `rows` have `marks` (missing or corrupt) and standardised `images` with those filled."""
+    """For a block. Its `rows` have `marks` (missing or replaced), which are filled in `images` of z-scores.
+
+    `others` are the readings that cannot be ruled out, and else equal `images`. `peaks` is (n, 2): the
+    largest marginal and conditional z-score of an image that had any beyond their limits.
+    """
 
     rows: Array
     marks: Array
     images: Array
+    others: Array
     missing: Array
-    corrupt: Array
+    replaced: Array
     infinite: Array
     peaks: Array
-    sizes: Array
+    distances: Array
 
 
 @dataclass(frozen=True)
 class Screen:
-    """Images are standardised as ``(X - centre) / unit``.
+    """The `model` sees ``(X - centre) / unit``, where `unit` is smooth enough to keep images smooth.
 
-    `level_scale` and `jump_scale` turn levels and jumps into deviations, and are zero in `ignored` cells.
-    A cell is corrupt beyond `limits`. `usual` and `tolerance` are the centre and spread of `Look.sizes`.
+    That times `marginal` is a cell's z-score, and the precision times it, times `conditional`, its
+    conditional one. `signals` are maps of the fitted effect, in z-scores.
     """
 
     model: ImageModel
+    domain: Domain
     ordered: tuple[bool, ...]
     ignored: Array
     centre: Array
     unit: Array
-    level_scale: Array
-    jump_scale: Array
+    marginal: Array
+    conditional: Array
     limits: Array
-    usual: Array
-    tolerance: Array
-    detects: bool = True
+    signals: Array
+    detects: bool
 
-    def lenient(self, peaks: Array) -> "Screen":
-        """A screen for which these peaks, and three times them, are no damage."""
-        return replace(self, limits=np.maximum(self.limits, 3 * peaks.max(axis=0)))
+    def lenient(self, peaks: Array, distances: Array) -> "Screen":
+        """The screen for which these images are ordinary, and cells three times as extreme as theirs."""
+        limits = np.maximum(self.limits, 3 * peaks[peaks[:, 0] < ABSURD].max(axis=0, initial=0))
+        sound = distances[self.domain.scale_ratio(distances) < ABSURD]
+        return replace(self, limits=limits, domain=self.domain.including(sound))
 
-    def outlyingness(self, sizes: Array) -> Array:
-        """How far an image's spread or roughness lies from the usual, in robust deviations."""
-        return np.linalg.norm((sizes - self.usual) / self.tolerance, axis=1)
+    def with_signals(self, patterns: Array, coefs: Array) -> "Screen":
+        """The screen that knows the leading maps of a fit: more of what they show is no damage."""
+        leading = []
+        for maps in (patterns, coefs * self.unit**2):
+            maps = maps * self.factor
+            maps /= np.maximum(np.abs(maps).max(axis=1, keepdims=True), 1e-300)
+            leading.append(np.linalg.eigh(maps @ maps.T)[1][:, -3:].T @ maps)
+        return replace(self, signals=np.vstack(leading).astype(np.float32))
 
-    def loudness(self, sizes: Array) -> Array:
-        """An image's spread or roughness, as a multiple of the usual."""
-        return np.exp((sizes - self.usual).max(axis=1))
+    @cached_property
+    def factor(self) -> Array:
+        """What turns ``X - centre`` into z-scores."""
+        return self.marginal / self.unit
 
-    def standardised(self, block: Array, template: Array) -> Array:
-        """In float32, where `template` is. Holes stay NaN, and infinities become `FARTHEST`."""
-        xp = space(template)
-        exact = xp.empty(
-            0, dtype=xp.float32 if block.dtype == space(block).float32 else xp.float64, device=template.device
+    def standardised(self, block: DeviceArray, template: DeviceArray) -> DeviceArray:
+        """The z-scores of a raw block, in float32 where `template` is. Holes stay NaN."""
+        images = empty(template, *block.shape)
+        standardise(
+            block, self._single if block.dtype == space(block).float32 else self.centre, self.factor, images
         )
-        with np.errstate(over="ignore", invalid="ignore"):
-            images = like(exact, block) - like(exact, self.centre)
-            images /= like(exact, self.unit)
-            images = like(template, images)
-            xp.clip(images, -FARTHEST, FARTHEST, out=images)
-        if self.ignored.any():
-            images[:, np.flatnonzero(self.ignored)] = 0
+        if len(self._unused):
+            images[:, self._unused] = 0
         return images
 
-    def look(self, images: Array) -> Look:
-        xp, pull = space(images), self.model.pull(images)
-        levels, jumps = abs(images), abs(pull)
-        levels *= like(images, self.level_scale)
-        jumps *= like(images, self.jump_scale)
+    def z_scores(self, images: Array) -> Array:
+        """(2, n, cells): the sizes of the marginal and conditional z-scores.
+
+        Those of an image that is large throughout are divided by its own scale, for no one cell is at fault.
+        """
+        sizes = np.abs([images, self.model.times(images / self.marginal) * self.conditional])
         live = np.flatnonzero(~self.ignored)
-        few = live[:: len(live) // 499 | 1]
-        gains = np.column_stack(
-            [np.sort(host(values[:, few]))[:, len(few) // 2] for values in (levels, jumps)]
-        )
-        gains = np.maximum(gains / 0.6745, 1)
-        peaks = np.column_stack([host(xp.amax(values, axis=1)) for values in (levels, jumps)]) / gains
-        squares = np.column_stack(
-            [host(xp.einsum("ij,ij->i", *pair)) for pair in ((images, images), (images, pull))]
-        )
-        return Look(
-            levels, jumps, gains, peaks, np.log(np.maximum(squares / len(live), 1e-8)).astype(np.float64) / 2
-        )
+        few = np.sort(sizes[..., live[:: len(live) // 499 | 1]])
+        return sizes / np.maximum(MAD_TO_SD * few[..., few.shape[2] // 2, None], 1)
 
-    def inspect(self, block: Array, template: Array = None, measures: bool = True) -> Findings:
-        """Find and fill a block's damage. Without `measures`, a screen that does not detect only fills."""
-        template = np.empty(0, np.float32) if template is None else template
-        xp, n, images = space(template), len(block), self.standardised(block, template)
-        peaks, sizes = np.zeros((n, 2)), np.tile(self.usual, (n, 1))
-        squares = host(xp.einsum("ij,ij->i", images, images))
-        has_holes = np.isnan(squares)
-        if self.detects or measures:
-            whole = np.flatnonzero(~has_holes)
-            if len(whole):
-                look = self.look(images if len(whole) == n else images[whole])
-                peaks[whole], sizes[whole] = look.peaks, look.sizes
-        infinite = np.zeros(n, bool)
-        far = np.flatnonzero(~(squares < FARTHEST**2 / 2))
-        infinite[far] = (np.isinf(host(block[far])) & ~self.ignored).any(axis=1)
-
-        rows = np.flatnonzero(has_holes | (self.detects & (peaks > self.limits).any(axis=1)))
-        images = host(images[rows])
-        holes = marks = np.isnan(images)
+    def inspect(self, block: DeviceArray, template: DeviceArray) -> Findings:
+        """Find and fill the damage in a raw block."""
+        n, images = len(block), self.standardised(block, template)
+        xp, infinite, peaks = space(images), np.zeros(n, bool), np.zeros((n, 2))
+        with np.errstate(invalid="ignore", over="ignore"):
+            squares = row_squares(images)
+        rows = np.flatnonzero(~(squares < FARTHEST**2))
         if len(rows):
-            marks, images, peaks[rows], sizes[rows] = self._repair(images, holes)
-        missing, corrupt = np.zeros(n), np.zeros(n)
-        missing[rows], corrupt[rows] = (
-            cells.sum(axis=1) / (~self.ignored).sum() for cells in (holes, marks & ~holes)
-        )
-        return Findings(rows, marks, images, missing, corrupt, infinite, peaks, sizes)
+            infinite[rows] = (np.isinf(host(block[rows])) & ~self.ignored).any(axis=1)
+            part = host(images[rows]).clip(-FARTHEST, FARTHEST)
+            images[rows] = xp.asarray(part := self.filled(part, gaps := np.isnan(part)), device=images.device)
+            squares[rows] = row_squares(part)
+        distances = self.domain.distances(images, squares)
+        is_suspect = np.zeros(n, bool)
+        if self.detects:
+            extremes = host(xp.maximum(xp.amax(images, axis=1), -xp.amin(images, axis=1)))
+            is_suspect = (extremes > self.limits[0]) | (self.domain.outlyingness(distances) > CUTOFF)
+
+        chosen = np.union1d(rows, np.flatnonzero(is_suspect))
+        images, holes = host(images[chosen]), np.zeros((len(chosen), len(self.ignored)), bool)
+        if len(rows):
+            holes[chosen.searchsorted(rows)] = gaps
+        marks, others = holes.copy(), images.copy()
+        if (part := is_suspect[chosen]).any():
+            marks[part], images[part], others[part], peaks[is_suspect] = self._repair(
+                images[part], holes[part]
+            )
+            distances[is_suspect] = self.domain.distances(images[part], row_squares(images[part]))
+        shares = np.zeros((2, n))
+        shares[:, chosen] = holes.sum(axis=1), (marks & ~holes).sum(axis=1)
+        missing, replaced = shares / (len(self.ignored) - len(self._unused))
+        return Findings(chosen, marks, images, others, missing, replaced, infinite, peaks, distances)
+
+    def filled(self, images: Array, holes: Array) -> Array:
+        return np.where(holes, self.model.filled(images / self.marginal, holes) * self.marginal, images)
 
     def _repair(self, images: Array, holes: Array) -> tuple[Array, Array, Array, Array]:
+        """The marks, the reading to use and the other one, and the peaks."""
+        first = self.z_scores(images)
+        marks, repaired = self._deviating(images, holes, first)
+        flagged = marks & ~holes
+        # The margin of a cloud is flagged too, and on a small image it is a large share.
+        count = np.maximum((flagged & (first[0] > RAISED)).sum(axis=1), flagged.sum(axis=1) / 2)
+        is_whole = count > max(MOST_REPLACED * (~self.ignored).sum(), 1)
+        rest = images - images @ self._known.T @ self._known
+        removed = row_squares((images - repaired) * flagged)
+        unexplained = row_squares(rest * flagged) / np.where(removed > 0, removed, np.inf)
+        is_kept = (is_whole | (unexplained < SIGNAL))[:, None]
+        is_doubtful = np.where(is_whole, False, unexplained < DAMAGE)[:, None]
+        chosen = np.where(is_kept, images, repaired)
+        others = np.where(is_doubtful, np.where(is_kept, repaired, images), chosen)
+        return (
+            np.where(is_kept, holes, marks),
+            chosen,
+            others,
+            first.max(axis=2).T * flagged.any(axis=1)[:, None],
+        )
+
+    def _deviating(self, images: Array, holes: Array, scores: Array) -> tuple[Array, Array]:
         """Mark, fill and look again, since one wild cell makes its neighbours seem wrong."""
-        marks, result, live = holes.copy(), np.where(holes, np.float32(0), images), np.arange(len(images))
-        limits, known = self.limits if self.detects else np.full(2, np.inf), result.copy()
-        first = self.look(known)
-        # Levels can be judged before any hole is filled from a cell that is corrupt.
-        for row in np.flatnonzero(first.peaks[:, 0] > limits[0]):
-            levels = first.levels[row] / first.gains[row, 0]
-            marks[row] |= self._regions(levels, levels > limits[0])
-        peaks, sizes = first.peaks.astype(np.float64), first.sizes
-        for attempt in range(MOST_ROUNDS + 1):
-            result[live] = self.model.filled(known[live], marks[live])
-            look = self.look(result[live])
-            sizes[live] = look.sizes
-            if not attempt:
-                peaks[:, 1] = np.where(holes.any(axis=1), look.peaks[:, 1], peaks[:, 1])
-            alarmed = np.flatnonzero((look.peaks[:, 1] > limits[1]) & (attempt < MOST_ROUNDS))
-            for place in alarmed:
-                jumps = look.jumps[place] / look.gains[place, 1]
-                seeds = jumps > max(limits[1], 0.45 * jumps.max())
-                marks[live[place]] |= seeds | self._regions(look.levels[place] / look.gains[place, 0], seeds)
-            if not len(live := live[alarmed]):
+        marks, repaired, live = holes.copy(), images.copy(), np.arange(len(images))
+        for _ in range(MOST_ROUNDS):
+            is_changed = np.zeros(len(live), bool)
+            for place, (marginal, conditional) in enumerate(scores.swapaxes(0, 1)):
+                seeds = (marginal > self.limits[0]) & ~marks[live[place]]
+                if not seeds.any():
+                    seeds = (conditional > max(self.limits[1], conditional.max() / 2)) & ~marks[live[place]]
+                if seeds.any():
+                    marks[live[place]] |= seeds | self._regions(marginal, seeds)
+                    is_changed[place] = True
+            if not len(live := live[is_changed]):
                 break
-        # The margins of a cloud are marked too, and on a small image they are a large share.
-        corrupt = marks & ~holes
-        count = np.maximum((corrupt & (first.levels > 2.5)).sum(axis=1), corrupt.sum(axis=1) / 2)
-        hopeless = np.flatnonzero(count > max(MOST_CORRUPT * (~self.ignored).sum(), 1))
-        if len(hopeless):
-            marks[hopeless], result[hopeless] = (
-                holes[hopeless],
-                self.model.filled(known[hopeless], holes[hopeless]),
-            )
-            sizes[hopeless] = self.look(result[hopeless]).sizes
-        return marks, result, peaks, sizes
+            repaired[live] = self.filled(images[live], marks[live])
+            scores = self.z_scores(repaired[live])
+        return marks, repaired
 
     def _regions(self, levels: Array, seeds: Array) -> Array:
         """The raised regions that hold a seed. Wide ones get a margin, for a cloud has a soft edge."""
@@ -181,9 +196,23 @@ class Screen:
         ]
         touch = np.pad(reach, [(0, 0) if is_ordered else (1, 1) for is_ordered in self.ordered])
         # Beside a bright cloud, cells that are only somewhat high are the image's own.
-        raised = max(2.5, np.clip(0.1 * levels.max(), 0.35 * self.limits[0], self.limits[0]))
+        raised = np.clip(levels.max() / 10, RAISED, self.limits[0])
         labels = ndimage.label((levels > raised).reshape(shape), touch)[0].ravel()
         chosen = np.bincount(labels, seeds) > 0
         chosen[0] = False
         wide = (chosen & (np.bincount(labels) > 3 ** len(shape)))[labels]
         return (chosen[labels] | ndimage.binary_dilation(wide.reshape(shape), touch).ravel()) & ~self.ignored
+
+    @cached_property
+    def _known(self) -> Array:
+        """An orthonormal basis of what training showed. It must leave most of a small image unexplained."""
+        maps = np.vstack([self.signals[self.signals.any(axis=1)], self.domain.components[:5]])
+        return np.linalg.qr(maps[: max(len(self.ignored) // 4, 1)].T)[0].T
+
+    @cached_property
+    def _unused(self) -> Array:
+        return np.flatnonzero(self.ignored)
+
+    @cached_property
+    def _single(self) -> Array:
+        return self.centre.astype(np.float32)

@@ -1,117 +1,211 @@
-"""The whole self-tuning fit: screen X, tune each response, and let the responses review the screening."""
+"""The whole self-tuning fit, in one direction: screen X, then stack candidates for each response."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tensorhuber._arrays import Array
+from tensorhuber._arrays import Array, typical_size
+from tensorhuber._data.passes import scores
+from tensorhuber._data.preparation import Patch, Preparation
+from tensorhuber._data.samples import Samples, name_rows
+from tensorhuber._data.store import Store
+from tensorhuber._screening.inspection import (
+    Inspection,
+    covariate_ratio,
+    inspect,
+    leverage_weights,
+    usual_covariates,
+)
 from tensorhuber._screening.learning import learn_screen
-from tensorhuber._screening.screen import Screen
-from tensorhuber._screening.survey import DEAFENING, Survey, survey, usual_covariates
-from tensorhuber._selection.judges import Judge
-from tensorhuber._selection.review import Suspicion
-from tensorhuber._selection.tuning import Request, Response, Tuning
+from tensorhuber._screening.screen import ABSURD, Screen
+from tensorhuber._selection.design import Design
+from tensorhuber._selection.folds import Folds
+from tensorhuber._selection.search import Plan, Result
+from tensorhuber._selection.smooth import SmoothSearch
+from tensorhuber._selection.tasks import Task
+from tensorhuber._solvers.pattern import pattern
+from tensorhuber._structures.covariates import Covariates
+from tensorhuber._threads import spread
 
 log = logging.getLogger(__name__)
 
+# Below the first size float32 saves no time. Up to the second, ill-conditioned X gets float64.
+SINGLE_PRECISION_CELLS, MOST_DOUBLE_CELLS = 2**19, 2**25
+# The most rows for an eigendecomposition: where it gives candidates, and where it only checks a low-rank fit.
+PILOT_ROWS = 1200, 300
+# Standard errors by which raw X must predict better than repaired X.
+RAW_EVIDENCE = 1.5
+
 
 @dataclass(frozen=True)
-class Fitted:
-    """`doubts` is (N, responses): the variance that filling leaves in each score."""
+class Request:
+    """Each of `responses` is (N,), or (classes, N). `scorer` takes a response's number, rows, and their η."""
 
-    responses: list[Response]
+    samples: Samples
+    Z: Array
+    responses: list[Array]
+    weights: Array
+    folds: Folds
+    task: Task
+    plan: Plan
+    ordered: tuple[bool, ...]
+    outside: Array
+    detects: bool
+    fit_intercept: bool
+    device: Any
+    scorer: Callable[[int, Array, Array], float] | None = None
+
+
+@dataclass(frozen=True)
+class Response:
+    """One response's model in the user's units. Each array, and `forms`, has a row for each class, or one."""
+
+    result: Result
+    coef: Array
+    intercept: Array
+    covariate_coef: Array
+    pattern: Array
+    held_out: Array
+    forms: list[Any] | None
+    unit: float
+
+
+@dataclass(frozen=True)
+class Reading:
+    """X as one screen shows it."""
+
     screen: Screen
-    found: Survey
-    suspicion: Suspicion
-    trust: Array
-    doubts: Array
+    found: Inspection
+    design: Design
+    linear: Covariates
 
 
-def fit(request: Request) -> Fitted:
+def fit(request: Request) -> tuple[Reading, list[Response], list[dict[str, Any]]]:
+    """The reading that was used, the fit of each response, and the table's rows on the choice of reading."""
     if request.detects:
         # A fill value among the covariates stays wild, but no longer swamps the others' digits.
         middle, scale = usual_covariates(request.Z)
         request = replace(request, Z=request.Z.clip(middle - 1e9 * scale, middle + 1e9 * scale))
-    screen = learn_screen(request.samples, request.outside, request.ordered, request.detects)
-    fitted, raw = _attempt(request, screen)
-    # A lesion looks like a cloud, and only y can tell them apart.
-    if _repairs_are_doubtful(request, fitted, raw):
-        log.info("the replaced cells may carry signal: fitting again with them")
-        other, _ = _attempt(request, screen.lenient(fitted.found.peaks))
-        fitted = min(
-            (fitted, other), key=partial(_held_out_loss, request, np.maximum(fitted.trust, other.trust))
+    reading, rows = (
+        _read(request, learn_screen(request.samples, request.outside, request.ordered, request.detects)),
+        [],
+    )
+    found = reading.found
+    is_doubted = (found.replaced > 0) | found.out_of_domain
+    log.info(
+        "screening: %d samples repaired, %d out of domain",
+        np.count_nonzero(found.replaced),
+        found.out_of_domain.sum(),
+    )
+    # A lesion looks like a cloud, and only a fit to the raw cells can tell them apart.
+    if is_doubted.sum() > RAW_EVIDENCE**2:
+        raw = _read(request, reading.screen.lenient(found.peaks, found.distances))
+        evidence = _evidence(request, raw, reading)
+        reading = raw if evidence > RAW_EVIDENCE else reading
+        note = f"{'used' if reading is raw else 'not used'}: {evidence:+.1f} standard errors from repaired X"
+        rows = [{"structure": "smooth", "setting": "raw X", "weight": 0.0, "note": note}]
+        del raw
+    # The first response makes the decompositions that the others find ready.
+    one, others = partial(_fit_response, request, reading), range(1, len(request.responses))
+    responses = [one(0), *spread(one, others)]
+    return replace(reading, found=_with_variances(request, reading, responses)), responses, rows
+
+
+def _read(request: Request, screen: Screen) -> Reading:
+    samples, found = request.samples, inspect(screen, request.samples, request.device, patches=True)
+    if (found.missing == 1).any():
+        rows = name_rows(samples.row_numbers(found.missing == 1))
+        raise ValueError(
+            f"X has no observed cell in {rows}: all that the model uses are NaN. Drop those samples."
         )
-    trust = _revised_trust(request, fitted)
-    if trust is None:
-        return fitted
-    log.info("fitting again with less trust in damaged samples")
-    return replace(
-        fitted, responses=Tuning(request, fitted.screen, fitted.found, trust).run(trust), trust=trust
+    ratio = covariate_ratio(request.Z, usual_covariates(request.Z)) ** request.detects
+    weights = request.weights * leverage_weights(found, ratio)
+    linear = Covariates.of(request.Z, weights, request.fit_intercept)
+    blanks = dict.fromkeys(
+        np.flatnonzero(found.scale_ratio >= ABSURD).tolist(), Patch.of(~screen.ignored, screen.centre)
+    )
+    is_near_zero = bool((np.abs(screen.centre) <= 30 * screen.unit).all())
+    preparation = Preparation(
+        screen.centre, float(screen.unit.max()), screen.ignored, is_near_zero, patches=found.patches | blanks
+    )
+    store = Store(
+        samples, weights, _precision(request, screen), linear.has_constant, request.device, preparation
+    )
+    most_rows = PILOT_ROWS[request.plan.structure in ("cp", "tucker")]
+    return Reading(
+        screen, found, Design(store, linear.basis, request.folds, request.ordered, most_rows), linear
     )
 
 
-def misfits(request: Request, fitted: Fitted) -> Array:
-    """(N, responses): where a held-out prediction misses."""
-    return np.column_stack(
-        [
-            response.critic.misfit(y, response.held_out, fitted.suspicion.suspect, doubts)
-            for response, y, doubts in zip(fitted.responses, request.Y, fitted.doubts.T)
+def _with_variances(request: Request, reading: Reading, responses: list[Response]) -> Inspection:
+    """The inspection with the variance that filling leaves in each training sample's scores."""
+    coefs, found = np.vstack([response.coef for response in responses]), reading.found
+    variances = np.zeros((len(found.missing), len(coefs)))
+    if len(rows := np.flatnonzero(found.missing + found.replaced)) and len(coefs) == len(responses):
+        variances[rows] = inspect(
+            reading.screen, request.samples[rows], request.device, coefs, True
+        ).variances
+    return replace(found, variances=variances)
+
+
+def _precision(request: Request, screen: Screen) -> type:
+    cells, variances = len(request.samples) * screen.centre.size, screen.model.variances
+    is_delicate = variances.max() > 0.1 * variances.sum() or screen.unit.max() > 100 * screen.unit.min()
+    limit = MOST_DOUBLE_CELLS if is_delicate or request.plan.penalty else SINGLE_PRECISION_CELLS
+    return np.float64 if cells < limit else np.float32
+
+
+def _evidence(request: Request, raw: Reading, repaired: Reading) -> float:
+    """By how many standard errors plain ridge predicts better from `raw`, where no one sample can decide."""
+    gains, task, weights = np.zeros(len(request.weights)), request.task, request.weights
+    for response in request.responses[:10]:
+        y = task.loss.linearised(task.scaled(response, weights, raw.linear.has_constant)[0], weights)
+        factors = None if task.cleans else np.ones(len(weights))
+        errors = [
+            np.linalg.norm(np.atleast_2d(y - SmoothSearch(reading.design, y, factors).predictions()), axis=0)
+            for reading in (repaired, raw)
         ]
+        scale = 2 * min(typical_size(values, weights) for values in errors) or 1.0
+        gains += np.subtract(*np.log1p((np.array(errors) / scale) ** 2))
+    gains *= weights
+    return float(gains.sum() / (np.linalg.norm(gains) or 1))
+
+
+def _fit_response(request: Request, reading: Reading, index: int) -> Response:
+    store, linear, task, given = reading.design.store, reading.linear, request.task, request.scorer
+    y, level, unit = task.scaled(request.responses[index], store.weights, linear.has_constant)
+    plan, gain = request.plan, unit / store.unit
+    if plan.penalty:  # A strength must mean in working units what it does in the user's.
+        share = gain ** (1 / (len(store.shape) + (plan.structure == "tucker")))
+        penalty = plan.penalty.times(share / unit**task.power)
+        plan = replace(plan, penalty=replace(penalty, l2=penalty.l2 * share))
+    result = task.fit(
+        reading.design,
+        y,
+        plan,
+        None if given is None else lambda rows, eta: given(index, rows, eta * unit + level),
     )
 
-
-def _attempt(request: Request, screen: Screen) -> tuple[Fitted, Array]:
-    """A fit with this screen, and by how much the cells that it replaced would move each score."""
-    found = survey(screen, request.samples, request.device, patches=True)
-    suspicion = Suspicion.of(found, request.Z, usual_covariates(request.Z), request.detects)
-    log.info("screening: %d samples repaired, %d unusual", len(found.patches), suspicion.suspect.sum())
-    trust = suspicion.trust() * ~(request.detects & (found.loudness > DEAFENING))
-    tuning = Tuning(request, screen, found, trust)
-    if (suspicion.loudness > 1.5).any() and request.task.power:
-        trust = suspicion.trust(tuning.vouched(trust, suspicion.loudness)) * (trust > 0)
-    responses = tuning.run(trust)
-    doubts, raw = np.zeros((2, len(trust), len(responses)))
-    if len(rows := np.flatnonzero(suspicion.filled)):
-        coefs = np.array([response.coef for response in responses])
-        again = survey(screen, request.samples[rows], request.device, coefs, doubts=True)
-        doubts[rows], raw[rows] = again.doubts, again.raw - again.scores
-    return Fitted(responses, screen, found, suspicion, trust, doubts), raw
-
-
-def _repairs_are_doubtful(request: Request, fitted: Fitted, raw: Array) -> bool:
-    repaired = fitted.found.corrupt > 0
-    gain = 0.0
-    for response, y, change in zip(fitted.responses, request.Y, raw.T):
-        kept, replaced = (
-            np.log1p(response.critic.surprise(y, response.held_out + shift) ** 2) for shift in (change, 0)
-        )
-        gain += (kept - replaced)[repaired].sum()
-    missed = misfits(request, fitted).any(axis=1)[repaired]
-    return bool(gain < -2 or (gain < 2 + missed.sum() and missed.sum() >= max(2, 0.4 * len(missed))))
-
-
-def _held_out_loss(request: Request, trust: Array, fitted: Fitted) -> float:
-    judges = [Judge(request.folds, y, request.weights * trust, request.task.measure) for y in request.Y]
-    return sum(
-        judge(response.fitted).value / response.unit for judge, response in zip(judges, fitted.responses)
+    model = result.model
+    working = np.atleast_2d(model.coef())
+    # Smoothing spreads weight into cells that never vary, where nothing supports it. Factors must stay whole.
+    working *= ~store.ignored if plan.structure in ("cp", "tucker") else store.power > 0
+    coef = working * gain
+    linears = [
+        linear.in_user_units(beta * unit, level - row @ store.centre)
+        for beta, row in zip(np.atleast_2d(model.beta), coef)
+    ]
+    return Response(
+        replace(result, model=replace(model, coef=lambda: working)),
+        coef,
+        np.array([intercept for intercept, _ in linears]),
+        np.array([slopes for _, slopes in linears]),
+        pattern(store, scores(store, working), request.Z, store.weights) * unit,
+        np.atleast_2d(model.held_out) * unit + level,
+        model.form and [form.scaled(gain) for form in model.form],
+        unit,
     )
-
-
-def _revised_trust(request: Request, fitted: Fitted) -> Array | None:
-    """No trust in rejected samples, and less where much is in doubt. None if little would change."""
-    rejected = fitted.suspicion.suspect & misfits(request, fitted).any(axis=1)
-    variances = np.array([response.critic.loss.scale**2 for response in fitted.responses])
-    trust = fitted.trust * ~rejected / (1 + (fitted.doubts / variances).max(axis=1))
-    pull = np.zeros(len(trust))
-    for response, y in zip(fitted.responses, request.Y):
-        critic = response.critic
-        loss = replace(
-            critic, loss=request.task.loss.adapted(y, response.held_out, request.weights * fitted.trust)
-        )
-        pull = np.maximum(
-            pull, loss.weight(y, response.held_out) * np.maximum(critic.surprise(y, response.held_out), 1)
-        )
-    removed = (fitted.trust - trust) * pull * fitted.suspicion.loudness
-    return trust if removed.mean() > 0.03 else None

@@ -1,7 +1,7 @@
 """Which rows each inner fit holds out."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,47 +9,70 @@ from tensorhuber._arrays import Array
 
 # Further folds add little once this many samples have been held out: to choose, or only to calibrate.
 ENOUGH_TO_CHOOSE, ENOUGH_TO_CALIBRATE = 2000, 200
+# Where a fold costs no fit, groups are dealt into this many. More come closer to the fit of all rows.
+FREE_FOLDS = 12
 
 
 @dataclass(frozen=True)
 class Folds:
-    """`training` is (fits, N), and its last fit has all rows. Fit `fits[j]` holds out row `rows[j]`."""
+    """`training` and `testing` are (fits, N), and the last fit has all rows and tests none.
+
+    `finer` are the folds for a solver that gets them for free, where None holds out each row on its own.
+    """
 
     training: Array
-    fits: Array
-    rows: Array
+    testing: Array
     groups: Array | None
+    finer: tuple[Array, Array] | None
 
     @classmethod
     def of(cls, splits: Iterable[tuple[Array, Array]], n_samples: int, groups: Array | None) -> "Folds":
-        splits = list(splits)
-        training = np.ones((len(splits) + 1, n_samples), bool)
-        for marks, (train, _) in zip(training, splits):
-            marks[:] = np.isin(np.arange(n_samples), train)
-        tests = [np.asarray(test) for _, test in splits]
-        fits = np.repeat(np.arange(len(tests)), [len(test) for test in tests])
-        return cls(training, fits, np.concatenate(tests), groups)
+        splits = [*splits, (np.arange(n_samples), np.arange(0))]
+        training, testing = np.zeros((2, len(splits), n_samples), bool)
+        for fit, (train, test) in enumerate(splits):
+            training[fit, train] = testing[fit, test] = True
+        return cls(training, testing, groups, (training[:-1], testing[:-1]))
 
     @classmethod
-    def first_of(cls, tests: list[Array], groups: Array | None, chooses: bool) -> "Folds":
-        """As many of these dealt folds as are of use."""
-        n_samples = sum(map(len, tests))
-        enough = ENOUGH_TO_CHOOSE if chooses or groups is not None else ENOUGH_TO_CALIBRATE
+    def dealt(
+        cls,
+        n: int,
+        n_folds: int,
+        groups: Array | None,
+        labels: Array | None,
+        enough: int,
+        rng: np.random.Generator,
+    ) -> "Folds":
+        """The default folds: as many as it takes to hold out `enough` rows."""
+        tests = deal(n, n_folds, groups, labels, rng)
         count = int(np.searchsorted(np.cumsum([len(test) for test in tests]), enough)) + 1
-        return cls.of(
-            [(np.delete(np.arange(n_samples), test), test) for test in tests[:count]], n_samples, groups
+        folds = cls.of(complements(tests[:count], n), n, groups)
+        finer = (
+            None
+            if groups is None
+            else cls.of(complements(deal(n, FREE_FOLDS, groups, labels, rng), n), n, groups).finer
         )
+        return replace(folds, finer=finer)
+
+    def take(self, rows: Array) -> "Folds":
+        finer = self.finer and (self.finer[0][:, rows], self.finer[1][:, rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Folds(self.training[:, rows], self.testing[:, rows], groups, finer)
+
+    @property
+    def is_tested(self) -> Array:
+        return self.testing.any(axis=0)
 
     def held_out(self, fitted: Array) -> Array:
-        return fitted[self.fits, self.rows]
+        """From (fits, ..., N), each row's mean held-out prediction, or its fitted value if none holds it out."""
+        counts = self.testing.sum(axis=0)
+        total = sum(np.where(tested, values, 0) for tested, values in zip(self.testing, fitted))
+        return np.where(counts, total / np.maximum(counts, 1), fitted[-1])
 
-    def by_sample(self, fitted: Array) -> Array:
-        """Each row's mean held-out prediction, or its fitted value if no fold holds it out."""
-        n = fitted.shape[1]
-        counts = np.bincount(self.rows, minlength=n)
-        return np.where(
-            counts, np.bincount(self.rows, self.held_out(fitted), n) / np.maximum(counts, 1), fitted[-1]
-        )
+
+def complements(tests: list[Array], n_samples: int) -> list[tuple[Array, Array]]:
+    """(train, test) pairs."""
+    return [(np.delete(np.arange(n_samples), test), test) for test in tests]
 
 
 def deal(

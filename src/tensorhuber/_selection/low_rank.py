@@ -1,13 +1,15 @@
-"""Low-rank candidates: with learned priors, or along the path of a chosen penalty."""
+"""Low-rank fits for the folds of a batch: under learned priors, or along the path of a penalty."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from tensorhuber._arrays import Array
 from tensorhuber._losses.base import Working
 from tensorhuber._solvers import evidence, penalised
-from tensorhuber._solvers.batch import Batch, Candidate, best_of
+from tensorhuber._solvers.batch import Batch, Fits
 from tensorhuber._solvers.evidence import State
 from tensorhuber._solvers.penalised import Penalty
 from tensorhuber._structures.cp import CP, useful_rank
@@ -15,109 +17,110 @@ from tensorhuber._structures.form import Form
 from tensorhuber._structures.tucker import Tucker
 from tensorhuber._threads import spread
 
+# Multiples of the strength at which a penalty costs about what fitting noise gains.
+STRENGTHS = 10 ** np.arange(-2, 3, 0.4)
 
-@dataclass
+
 class LowRank:
-    """The fits of a batch, made a few at a time so that a race can stop after the first fold."""
+    """Each of several classes has factors of its own, and is first fitted against the rest.
 
-    batch: Batch
-    structure: str
-    rank: int | tuple[int, ...] | None
-    best: dict[int, State] = field(default_factory=dict)
-    paths: dict[int, list[State]] = field(default_factory=dict)
+    `states` has, for each fit made so far, one for each class. `ranks` has the first class's evidence for each rank.
+    """
 
-    def fit(self, fits: list[int], polished: bool = True) -> None:
-        shape = self.batch.store.shape
-        limit = int(np.max(self.rank or min(evidence.MOST_RANK, useful_rank(shape))))
-        empty: Form = CP.zeros(shape)
-        if self.structure == "tucker":
-            empty = Tucker.zeros(shape, tuple(np.minimum(self.rank or limit, shape).tolist()))
+    def __init__(self, batch: Batch, structure: str, rank: int | tuple[int, ...] | None) -> None:
+        self._batch, self._is_pinned, shape = batch, rank is not None, batch.store.shape
+        self._parts = [replace(batch, y=y, loss=batch.loss.one_class) for y in np.atleast_2d(batch.y)]
+        self._limit = int(np.max(rank or min(evidence.MOST_RANK, useful_rank(shape))))
+        self._empty: Form = CP.zeros(shape)
+        if structure == "tucker":
+            self._empty = Tucker.zeros(shape, tuple(np.minimum(rank or self._limit, shape).tolist()))
         else:
-            limit = min(limit, useful_rank(shape))
-        _ = self.batch.opening.empty  # Made once, before the threads need it.
+            self._limit = min(self._limit, useful_rank(shape))
+        self.states: dict[int, list[State]] = {}
+        self.ranks: list[tuple[object, float]] = []
 
-        def run(fit: int) -> None:
-            state, self.paths[fit] = evidence.grow(self.batch, fit, empty, limit, self.rank is not None)
-            self.best[fit] = evidence.polish(self.batch, state) if polished else state
+    def fit(self, fit: int, polished: bool = True) -> Array:
+        """The fitted values of one fit."""
+        grown = spread(
+            lambda part: evidence.grow(part, fit, self._empty, self._limit, self._is_pinned), self._parts
+        )
+        if fit in (0, len(self._batch) - 1) and (fit or not self.ranks):
+            self.ranks = [(state.form.rank, state.evidence) for state in grown[0][1]]
+        self.states[fit] = [
+            evidence.polish(part, state) if polished else state
+            for part, (state, _) in zip(self._parts, grown)
+        ]
+        return np.reshape([state.fitted for state in self.states[fit]], self._batch.y.shape)
 
-        spread(run, [fit for fit in fits if fit not in self.best])
-        if polished and len(self.best) == len(self.batch):
-            self._rescue()
+    def fits(self, _: Array) -> Fits:
+        last = [self._rescued(part, index) for index, part in enumerate(self._parts)]
+        # Rows that no fold holds out are judged by the fit of all rows, which must not flatter them.
+        self.states[len(self._batch) - 1] = [replace(state, fitted=state.left_out) for state in last]
+        fits = self._gathered("priors learned for each entry")
+        is_capped = not self._is_pinned and any(
+            np.max(state.form.rank) == evidence.MOST_RANK for state in last
+        )
+        return replace(fits, converged=not is_capped)
 
-    def _rescue(self) -> None:
-        """If the fit of all rows is stuck far above that of a fold, carry on from the fold's."""
-        batch, last = self.batch, len(self.batch) - 1
-        stuck, y, weights = self.best[last], batch.y[last], batch.weights[last]
+    def path(self, penalty: Penalty, strength: float | None) -> Iterator[tuple[float, Fits]]:
+        """Rough fits at `strength`, or from weak to strong, since a factor that reaches zero stays there."""
+        spread(partial(self.fit, polished=False), range(len(self._batch)))
+        self._update(lambda part, state: penalised.feasible(part, state, penalty.positive))
+        for value in [strength] if strength else self._strength_of_noise(penalty) * STRENGTHS:
+            self._update(partial(penalised.descend, penalty=penalty.times(value), precision=penalised.ROUGH))
+            yield float(value), self._gathered(f"strength {value:.3g}")
+
+    def exact(self, states: dict[int, list[State]], penalty: Penalty, setting: str) -> Fits:
+        """These rough fits, with that of all rows at its minimum: for several classes, the softmax's."""
+        last = [
+            penalised.descend(part, state, penalty, penalised.EXACT)
+            for part, state in zip(self._parts, states[len(self._batch) - 1])
+        ]
+        if len(last) > 1:
+            last = penalised.multinomial(self._batch, last, penalty)
+        self.states = states | {
+            len(self._batch) - 1: [penalised.snapped(self._batch, state, penalty) for state in last]
+        }
+        return self._gathered(setting)
+
+    def _update(self, step: Callable[[Batch, State], State]) -> None:
+        def moved(fit: int) -> list[State]:
+            return [step(part, state) for part, state in zip(self._parts, self.states[fit])]
+
+        self.states = dict(enumerate(spread(moved, range(len(self._batch)))))
+
+    def _gathered(self, setting: str) -> Fits:
+        states, classes = [self.states[fit] for fit in range(len(self._batch))], self._batch.y.shape[:-1]
+        forms = [[state.form for state in row] for row in states]
+
+        def shaped(values: list[list[Array]]) -> Array:
+            return np.reshape(values, (len(values), *classes, len(values[0][0])))
+
+        return Fits(
+            setting,
+            shaped([[state.fitted for state in row] for row in states]),
+            shaped([[state.beta for state in row] for row in states]),
+            lambda which: shaped([[form.dense() for form in row] for row in forms[which]]),
+            max(state.n_iter for state in states[-1]),
+            all(state.converged for state in states[-1]),
+            forms[-1],
+        )
+
+    def _rescued(self, part: Batch, index: int) -> State:
+        """The fit of all rows, or where that is stuck far above a fold's, one that carries on from the fold's."""
+        *folds, whole = (self.states[fit][index] for fit in range(len(part)))
 
         def moved(state: State) -> State:
-            return replace(state, work=Working.at(batch.loss, y, weights, state.fitted))
+            return replace(state, work=Working.at(part.loss, part.y, part.weights[-1], state.fitted))
 
         def cost(state: State) -> float:
-            return float(weights @ state.work.loss.value(y, state.fitted) / weights.sum())
+            return float(np.average(state.work.loss.value(part.y, state.fitted), weights=part.weights[-1]))
 
-        start = min((moved(self.best[fit]) for fit in range(last)), key=cost)
-        if cost(start) < cost(moved(stuck)) - 0.3:
-            self.best[last] = evidence.polish(batch, start)
+        start = min(map(moved, folds), key=cost)
+        return evidence.polish(part, start) if cost(start) < cost(moved(whole)) - 0.3 else whole
 
-    def candidate(self) -> Candidate:
-        """Folds that were not fitted stand in with the fit of all rows, and must not be judged."""
-        last = self.best[len(self.batch) - 1]
-        states = [self.best.get(fit, last) for fit in range(len(self.batch))]
-        # Rows that no fold holds out are judged by this fit, which must not flatter them.
-        states[-1] = replace(last, fitted=last.left_out)
-        return evidence.as_candidate(self.batch, self.structure, "priors learned for each entry", states)
-
-    def by_rank(self) -> list[tuple[State, np.ndarray | None]]:
-        """Each rank that the fit of all rows tried, with all folds' fitted values if they tried it too."""
-        known = {fit: {state.form.rank: state.fitted for state in path} for fit, path in self.paths.items()}
-        last, found = len(self.batch) - 1, []
-        for state in self.paths[last]:
-            rows = [known.get(fit, known[last]).get(state.form.rank) for fit in range(len(self.batch))]
-            found.append((state, None if any(row is None for row in rows) else np.array(rows)))
-        return found
-
-
-def penalty_path(
-    low_rank: LowRank, penalty: Penalty, strength: float | None
-) -> tuple[float, list[Candidate], Candidate, State]:
-    """Fit at `strength`, or along a path from weak to strong, since a factor that reaches zero stays there.
-
-    Returns the strength, the path, and the exact fit at that strength as a candidate and a state.
-    """
-    batch, structure = low_rank.batch, low_rank.structure
-    low_rank.fit(list(range(len(batch))), polished=False)
-    states = [penalised.feasible(batch, low_rank.best[fit], penalty.positive) for fit in range(len(batch))]
-    strengths = (
-        [strength]
-        if strength
-        else _strength_of_noise(batch, states[-1], penalty) * 10 ** np.arange(-2, 3, 0.4)
-    )
-    path: list[Candidate] = []
-    for value in strengths:
-        step = partial(penalised.descend, batch, penalty=penalty.times(value), precision=penalised.ROUGH)
-        states = spread(step, states)
-        path.append(evidence.as_candidate(batch, structure, f"strength {value:.3g}", states))
-        # The strongest within a standard error of the best, which is the sparsest that the data allow.
-        if not best_of(path).rating.beats(path[-1].rating, 1):
-            chosen, kept, winner = float(value), states, path[-1]
-        elif len(path) > 5 and all(best_of(path).rating.beats(late.rating) for late in path[-2:]):
-            break
-    exact = penalised.descend(batch, kept[-1], penalty.times(chosen), penalised.EXACT)
-    final = [*kept[:-1], penalised.snapped(batch, exact, penalty.times(chosen))]
-    return (
-        chosen,
-        [step for step in path if step is not winner],
-        replace(evidence.as_candidate(batch, structure, winner.setting, final)),
-        exact,
-    )
-
-
-def _strength_of_noise(batch: Batch, state: State, penalty: Penalty) -> float:
-    """The strength at which the penalty costs about what fitting noise gains."""
-    vector, (_, linked) = state.form.vector(), state.form.layout(batch.ordered)
-    size = penalty.terms(vector, linked, 1e-30, 1)[0]
-    return (
-        state.work.loss.scale**2
-        * min(len(vector), batch.store.n_samples)
-        / (max(size, 1e-12) * batch.store.n_samples)
-    )
+    def _strength_of_noise(self, penalty: Penalty) -> float:
+        state, n = self.states[len(self._batch) - 1][0], self._batch.store.n_samples
+        vector, (_, linked) = state.form.vector(), state.form.layout(self._batch.ordered)
+        size = penalty.terms(vector, linked, 1e-30, 1)[0]
+        return state.work.loss.scale**2 * min(len(vector), n) / (max(size, 1e-12) * n)

@@ -1,9 +1,9 @@
 """What the self-tuning solvers take and return: one fit for each fold, and a last one on all rows."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,59 +12,28 @@ from tensorhuber._arrays import Array
 from tensorhuber._data.store import Store
 from tensorhuber._losses.base import Loss, Working
 
-
-class Rating(NamedTuple):
-    """A held-out loss, the least gain on it worth having, and each independent unit's `terms`."""
-
-    value: float
-    margin: float
-    terms: Array = None
-
-    def beats(self, other: "Rating", deviations: float = 0.0) -> bool:
-        """Whether this is lower, by so many standard errors of the paired difference too."""
-        return self.value < other.value - max(self.margin, deviations and deviations * self.error(other))
-
-    def error(self, other: "Rating") -> float:
-        gaps = self.terms - other.terms
-        return float(np.sqrt(len(gaps)) * gaps.std(ddof=1)) if len(gaps) > 1 else 0.0
+MOST_REWEIGHTINGS = 12
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A structure at one setting.
+class Fits:
+    """One setting of a solver. Where y has an axis of classes, each shape here has it after the first.
 
-    `fitted` is (fits, N), and `betas` (fits, q). `coefs` gives B of some fits as (n, cells) when asked.
+    `fitted` is (fits, N), and `betas` (fits, covariates). `coefs` gives B of some fits as (n, cells).
     """
 
-    structure: str
     setting: str
     fitted: Array
     betas: Array
     coefs: Callable[[slice], Array]
-    rating: Rating
-    form: Any = None
     n_iter: int = 1
-
-    def summary(self) -> "Candidate":
-        """The same without its coefficients, which may be large."""
-        return replace(self, coefs=_dropped)
-
-
-def _dropped(_: slice) -> Array:
-    raise LookupError("This candidate lost, and its coefficients were not kept.")
-
-
-def best_of(candidates: Iterable[Candidate]) -> Candidate:
-    return min(candidates, key=lambda candidate: candidate.rating.value)
+    converged: bool = True
+    form: Any = None
 
 
 @dataclass(frozen=True)
 class Batch:
-    """`y` and `weights` are (fits, N), and both are zero in the rows that a fit holds out.
-
-    `rate` turns fitted values into a held-out loss. It serves to choose among settings, never to fit one.
-    `shared` keeps what comes from X alone, for other responses to use.
-    """
+    """`weights` is (fits, N), and zero in the rows that a fit holds out. `Working` hides their y from it."""
 
     store: Store
     basis: Array
@@ -72,41 +41,34 @@ class Batch:
     weights: Array
     loss: Loss
     ordered: tuple[bool, ...]
-    rate: Callable[[Array], Rating]
-    shared: dict[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.y)
+        return len(self.weights)
 
-    def with_loss(self, loss: Loss) -> "Batch":
-        return replace(self, loss=loss)
+    def working_at(self, fitted: Array, left_out: Array | None = None) -> list[Working]:
+        return [Working.at(self.loss, self.y, *fit, left_out) for fit in zip(self.weights, fitted)]
 
     @cached_property
-    def opening(self) -> "Batch":
+    def convex(self) -> "Batch":
         """The batch with the convex loss that a fit starts from."""
-        return self if self.loss.opening == self.loss else self.with_loss(self.loss.opening)
+        return self if self.loss.convex is self.loss else replace(self, loss=self.loss.convex)
 
-    def working_at(self, fitted: Array) -> list[Working]:
-        return [Working.at(self.loss, *fit) for fit in zip(self.y, self.weights, fitted)]
-
-    @cached_property
-    def empty(self) -> Candidate:
-        """The fit of the covariates alone."""
-        betas = np.array([self._without_images(*fit) for fit in zip(self.y, self.weights)]).reshape(
-            len(self), -1
-        )
-        fitted, zeros = betas @ self.basis.T, np.broadcast_to(0.0, (len(self), self.store.n_cells))
-        return Candidate("smooth", "no images", fitted, betas, zeros.__getitem__, self.rate(fitted))
-
-    def _without_images(self, y: Array, weights: Array) -> Array:
-        work = Working.at(self.loss, y, weights, np.full(len(y), self.loss.start(y, weights)))
-        beta = np.zeros(self.basis.shape[1])
-        for _ in range(12):
-            before, beta = beta, Projection(self.basis, work.weights).coefficients(work.targets)
-            if np.abs(beta - before).sum() < 1e-3 * work.loss.scale:
+    def without_images(self, fit: int) -> Array:
+        """The coefficients of the covariates alone."""
+        weights = self.weights[fit]
+        fitted = np.broadcast_to(self.loss.start(self.y * (weights > 0), weights), self.y.shape)
+        for _ in range(MOST_REWEIGHTINGS):
+            work = Working.at(self.loss, self.y, weights, fitted)
+            beta = Projection(self.basis, work.weights).coefficients(work.targets)
+            before, fitted = fitted, beta @ self.basis.T
+            if has_settled(work, before, fitted):
                 break
-            work = work.moved(self.basis @ beta)
         return beta
+
+
+def has_settled(work: Working, before: Array, fitted: Array) -> bool:
+    """Whether a step moved the fit by less than a tenth of the standard error of a mean."""
+    return bool(np.mean((fitted - before) ** 2 @ work.weights) < 0.01 * work.loss.scale**2)
 
 
 class Projection:
@@ -117,4 +79,4 @@ class Projection:
         self._factor = Cholesky.damped(self._weighted @ basis, np.full(basis.shape[1], 1e-9 * weights.sum()))
 
     def coefficients(self, targets: Array) -> Array:
-        return self._factor.solve(self._weighted @ targets)
+        return self._factor.solve(targets @ self._weighted.T)

@@ -5,7 +5,7 @@ updates learn the precisions: one of each kind a vector while the rank grows, an
 entry, which lets a factor be zero here and flat there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,8 @@ from tensorhuber._arrays import Array
 from tensorhuber._data.designs import Jacobian
 from tensorhuber._data.passes import scores
 from tensorhuber._losses.base import Working
-from tensorhuber._solvers.batch import Batch, Candidate
+from tensorhuber._solvers.batch import Batch
+from tensorhuber._solvers.gauss_newton import gauss_newton
 from tensorhuber._solvers.posterior import Chain, Posterior
 from tensorhuber._solvers.problem import next_component
 from tensorhuber._structures.form import Form
@@ -43,17 +44,28 @@ class State:
     links: Array
     evidence: float = -np.inf
     n_iter: int = 0
-    left_out: Array = None
+    converged: bool = True
+    left_out: Array | None = None
+
+    @property
+    def theta(self) -> Array:
+        """The factors, and then the coefficients of the covariates."""
+        return np.append(self.form.vector(), self.beta)
+
+    def at(self, batch: Batch, theta: Array) -> "State":
+        """The same fit with other parameters."""
+        form, beta = self.form.with_vector(theta), theta[len(theta) - len(self.beta) :]
+        return replace(
+            self, form=form, beta=beta, fitted=scores(batch.store, form.dense()) + batch.basis @ beta
+        )
 
 
 def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple[State, list[State]]:
     """Add up to `limit` components to `empty`. Returns the best fit, and the fit at each rank."""
     # A loss that rejects outright must wait for a first fit, or it would reject what the images explain.
-    opening = batch.opening
-    work = Working.at(opening.loss, batch.y[fit], batch.weights[fit], opening.empty.fitted[fit])
-    best = state = State(
-        empty, opening.empty.betas[fit], opening.empty.fitted[fit], work, np.empty(0), np.empty(0)
-    )
+    beta = batch.convex.without_images(fit)
+    work = Working.at(batch.convex.loss, batch.y, batch.weights[fit], batch.basis @ beta)
+    best = state = State(empty, beta, batch.basis @ beta, work, np.empty(0), np.empty(0))
     path: list[State] = []
     # A matrix gives up its components in order of size. With more modes, one may be found late.
     patience = 1 if len(batch.store.shape) <= 2 else 2
@@ -61,7 +73,7 @@ def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple
         residuals = state.work.targets - state.fitted
         component = next_component(batch.store, residuals, state.work.weights, batch.ordered)
         state = _with_form(batch, state, *state.form.grown(component))
-        if not path and opening is not batch:
+        if not path and batch.convex is not batch:
             state = improve(batch, state, 4)
             state = replace(state, work=Working.at(batch.loss, work.y, work.base, state.fitted))
         state = improve(batch, state, 3 if pinned and count < limit else GROWING_STEPS)
@@ -84,22 +96,6 @@ def polish(batch: Batch, state: State) -> State:
     return replace(improve(batch, state, POLISHING_STEPS, local=True), evidence=state.evidence)
 
 
-def as_candidate(batch: Batch, structure: str, setting: str, states: Sequence[State]) -> Candidate:
-    """The fits of all folds, and last the fit of all rows."""
-    fitted, forms = np.array([state.fitted for state in states]), [state.form for state in states]
-    betas = np.array([state.beta for state in states])
-    return Candidate(
-        structure,
-        setting,
-        fitted,
-        betas,
-        lambda which: np.array([form.dense() for form in forms[which]]),
-        batch.rate(fitted),
-        forms[-1],
-        states[-1].n_iter,
-    )
-
-
 def _with_form(batch: Batch, state: State, form: Form, places: Array | None) -> State:
     """New parameters get a prior of their own size and roughness. Those at `places` keep theirs."""
     vector, (owners, linked) = form.vector(), form.layout(batch.ordered)
@@ -109,74 +105,75 @@ def _with_form(batch: Batch, state: State, form: Form, places: Array | None) -> 
     links = linked * 0.5 / np.maximum(steps, 1e-3 * sizes + 1e-12)[owners]
     if places is not None:
         values[places], links[places] = state.values, state.links
-    fitted = scores(batch.store, form.dense()) + batch.basis @ state.beta
-    return replace(state, form=form, fitted=fitted, values=values, links=links)
+    return replace(state, form=form, values=values, links=links).at(batch, np.append(vector, state.beta))
+
+
+class _Descent:
+    """Each step is followed by an update of the noise and the priors: for each entry if `local`."""
+
+    def __init__(self, batch: Batch, state: State, local: bool) -> None:
+        self._batch, self.state, self._local = batch, state, local
+        self._owners, self._calm, self._attempt = state.form.layout(batch.ordered)[0], 0, 0
+
+    def proposals(self, is_last: bool) -> Iterator[State]:
+        state, work, q = self.state, self.state.work, len(self.state.beta)
+        self._weights, theta = work.weights / work.loss.scale**2, state.theta
+        self._prior = Chain(
+            np.append(state.values, np.full(q, COVARIATE_PRECISION)), np.pad(state.links, (0, q))
+        )
+        jacobian = Jacobian(self._batch.store, state.form, self._batch.basis)
+        self._posterior = Posterior(jacobian, self._weights, self._prior)
+        slope = jacobian.transpose_times(self._weights * (work.targets - state.fitted))
+        step = self._posterior.solve(slope - self._prior.times(theta))
+        # Only the prior drives the part of a step that rescales or rotates factors. That part bends the
+        # fit, so it is shortened first.
+        idle, self._before = self._posterior.solve(self._prior.times(step)), self._objective(state)
+        for self._attempt in range(max(self._attempt - 1, 0), len(SHORTENINGS)):  # noqa: B020
+            length, share = SHORTENINGS[self._attempt]
+            yield state.at(self._batch, theta + length * (step - (1 - share) * idle))
+
+    def improves(self, proposal: State) -> bool:
+        return self._objective(proposal) <= self._before
+
+    def advance(self, proposal: State | None) -> bool:
+        old, new, width = self.state, proposal or self.state, len(self._owners)
+        work, fitted, theta = old.work, new.fitted, new.theta
+        leverage, *removed = self._posterior.uncertainty()
+        odds = 1 / (1 - leverage.clip(0, 0.999)) - 1
+        left_out = fitted - odds * (work.targets - fitted)
+        variance = odds / np.where(work.weights > 0, work.weights, 1)
+        penalty = theta @ self._prior.times(theta) / 2 + self._posterior.complexity
+        evidence = float(-(work.base @ work.loss.value(work.y, fitted)) - penalty)
+        sizes = theta[:width] ** 2, np.diff(theta, append=0)[:width] ** 2
+        values, links = (
+            _learned(precision, gain[:width], size, self._owners, self._local)
+            for precision, gain, size in zip((old.values, old.links), removed, sizes)
+        )
+        is_still = self._local and self._weights @ (fitted - old.fitted) ** 2 < 0.3
+        self._calm = self._calm + 1 if is_still or abs(evidence - old.evidence) < 0.5 else 0
+        self.state = replace(
+            new,
+            work=work.moved(fitted, work.loss.tempered(work.y, left_out, variance)),
+            values=np.maximum(values, 1e-7 * np.maximum(links, np.roll(links, 1))),
+            links=links,
+            evidence=evidence,
+            n_iter=old.n_iter + 1,
+            left_out=left_out,
+        )
+        return self._calm == 2
+
+    def _objective(self, state: State) -> float:
+        theta = state.theta
+        return float(
+            self._weights @ (state.work.targets - state.fitted) ** 2 + theta @ self._prior.times(theta)
+        )
 
 
 def improve(batch: Batch, state: State, steps: int, local: bool = False) -> State:
-    """Alternate a Gauss-Newton step with an update of the noise and the priors."""
-    store, basis = batch.store, batch.basis
-    owners, _ = state.form.layout(batch.ordered)
-    width, calm, attempt = len(owners), 0, 0
-    for _ in range(steps):
-        work, form, variance = state.work, state.form, state.work.loss.scale**2
-        weights, theta = work.weights / variance, np.append(form.vector(), state.beta)
-        prior = Chain(
-            np.append(state.values, np.full(len(state.beta), COVARIATE_PRECISION)),
-            np.pad(state.links, (0, len(state.beta))),
-        )
-        jacobian = Jacobian(store, form, basis)
-        posterior = Posterior(jacobian, weights, prior)
-        step = posterior.solve(
-            jacobian.transpose_times(weights * (work.targets - state.fitted)) - prior.times(theta)
-        )
-
-        before, fitted = (
-            weights @ (work.targets - state.fitted) ** 2 + theta @ prior.times(theta),
-            state.fitted,
-        )
-        # Only the prior drives the part of a step that rescales or rotates factors. That part bends the
-        # fit, so it is shortened first.
-        idle = posterior.solve(prior.times(step))
-        for attempt in range(max(attempt - 1, 0), len(SHORTENINGS)):  # noqa: B020
-            length, share = SHORTENINGS[attempt]
-            trial = theta + length * (step - (1 - share) * idle)
-            eta = scores(store, form.with_vector(trial).dense()) + basis @ trial[width:]
-            if weights @ (work.targets - eta) ** 2 + trial @ prior.times(trial) <= before:
-                theta, fitted = trial, eta
-                break
-
-        leverage, *removed = posterior.uncertainty()
-        odds = 1 / (1 - leverage.clip(0, 0.999)) - 1
-        left_out = fitted - odds * (work.targets - fitted)
-        work = work.moved(fitted, left_out, odds / np.where(weights > 0, work.weights, 1))
-        evidence = (
-            -(work.base @ state.work.loss.value(work.y, fitted))
-            - theta @ prior.times(theta) / 2
-            - posterior.complexity
-        )
-        sizes = theta[:width] ** 2, np.diff(theta, append=0)[:width] ** 2
-        values, links = (
-            _learned(precision, gain[:width], size, owners, local)
-            for precision, gain, size in zip((state.values, state.links), removed, sizes)
-        )
-        values = np.maximum(values, 1e-7 * np.maximum(links, np.roll(links, 1)))
-        is_still = local and weights @ (fitted - state.fitted) ** 2 < 0.3
-        calm = calm + 1 if is_still or abs(evidence - state.evidence) < 0.5 else 0
-        state = State(
-            form.with_vector(theta),
-            theta[width:],
-            fitted,
-            work,
-            values,
-            links,
-            evidence,
-            state.n_iter + 1,
-            left_out,
-        )
-        if calm == 2:
-            break
-    return state
+    """Take up to `steps`. The priors are regularised by stopping there, so that is no failure to converge."""
+    descent = _Descent(batch, state, local)
+    gauss_newton(descent, steps)
+    return descent.state
 
 
 def _learned(precision: Array, removed: Array, squares: Array, owners: Array, local: bool) -> Array:

@@ -5,6 +5,7 @@ fails is first bent along the valley, and then damped. Where forming the Gauss-N
 much more than reading X, one matrix serves for several steps, updated by secants as in L-BFGS.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensorhuber._algebra import Cholesky
 from tensorhuber._arrays import Array, host
 from tensorhuber._data.designs import Jacobian
 from tensorhuber._data.passes import correlations, scores
+from tensorhuber._solvers.gauss_newton import gauss_newton
 from tensorhuber._solvers.problem import EXACT, Problem, Solution
 from tensorhuber._structures.cp import CP
 
@@ -104,58 +106,71 @@ class _Curvature:
         return self.step(-jacobian.transpose_times(self._weights * bend), damping)
 
 
-def _improves(point: _Point, trial: _Point, step: Array, rounding: float) -> bool:
-    decrease = point.problem.criterion.decrease(point.misfit, trial.misfit)
-    # Where rounding hides the change in the criterion, the slopes at both ends still show it.
-    return bool(
-        decrease > 0 if abs(decrease) > 10 * rounding else step @ (point.descent + trial.descent) >= 0
-    )
+class _Descent:
+    """It has converged when the fitted values move by less than `tol` times the scale."""
+
+    def __init__(self, problem: Problem, start: Solution, tol: float, damping: float) -> None:
+        store, self._criterion, self._tol, self._damping = problem.store, problem.criterion, tol, damping
+        self._eps = float(np.finfo(store.dtype).eps)
+        # With less, rounding error drives long steps along the directions that only rescale factors.
+        self._least_damping = max(50 * self._eps, 1e-10 if len(store.shape) > 1 else 0)
+        # Designs cost two reads of X in three or more modes, but for a matrix they cost several more.
+        self._lifetime = LIFETIME if len(store.shape) == 2 and store.n_samples * store.n_cells > 2**20 else 1
+        self.point = _Point(problem, start.form, start.beta, start.misfit.scale, linearise=True)
+        self._curvature: _Curvature | None = None
+        self._calm, self._resisted = 0, False
+
+    def proposals(self, is_last: bool) -> Iterator[tuple[Array, _Point]]:
+        point, criterion, damping = self.point, self._criterion, self._damping
+        curvature = self._curvature = self._curvature or _Curvature(point)
+        step = curvature.step(point.descent, damping)
+        self._promise = max(float(step @ point.descent), 0)
+        self._rounding = self._eps * np.sqrt(criterion.weights @ point.misfit.fitted**2)
+        movement, enough = np.sqrt(self._promise), self._tol * point.misfit.scale * np.sqrt(criterion.total)
+        # A step that is short only because of damping says nothing, unless less damping has failed.
+        is_free = (
+            damping <= self._least_damping or damping * (curvature.metric @ step**2) <= 0.3 * self._promise
+        )
+        is_calm = movement <= max(enough, 4 * self._rounding) and (is_free or self._resisted)
+        self._calm = self._calm + 1 if is_calm else 0
+        self._converged = bool(self._calm >= 2 or movement <= self._rounding)
+        self._goes_on = not (self._converged or is_last)
+        renews = self._goes_on and (curvature.age + 1 >= self._lifetime or damping < REUSE_DAMPING)
+        yield step, (trial := point.moved(step, linearise=renews))
+        if self._goes_on and not curvature.age:
+            step = step + curvature.correction(step, trial, damping)
+            yield step, point.moved(step, linearise=renews)
+
+    def improves(self, proposal: tuple[Array, _Point]) -> bool:
+        step, trial = proposal
+        decrease = self._criterion.decrease(self.point.misfit, trial.misfit)
+        # Where rounding hides the change in the criterion, the slopes at both ends still show it.
+        if abs(decrease) <= 10 * self._rounding:
+            return bool(step @ (self.point.descent + trial.descent) >= 0)
+        return decrease > 0
+
+    def advance(self, proposal: tuple[Array, _Point] | None) -> bool:
+        assert self._curvature
+        if proposal is None:
+            self._calm = 0
+            if self._curvature.age:
+                self._curvature = None
+            else:
+                self._damping, self._resisted = self._damping * 8, True
+            return self._converged
+        step, trial = proposal
+        if trial.linearised:
+            self._curvature, self._damping = None, max(self._damping * DAMPING_DECAY, self._least_damping)
+        elif self._goes_on:
+            self._curvature.learn(step, self.point.descent - trial.descent, self._promise)
+        self.point = trial
+        return self._converged or trial.misfit.scale <= EXACT
 
 
 def descend(
     problem: Problem, start: Solution, tol: float, max_iter: int, damping: float = FIRST_DAMPING
 ) -> Solution:
     """Step from `start` until the fitted values move by less than `tol` times the scale."""
-    criterion, store = problem.criterion, problem.store
-    eps = float(np.finfo(store.dtype).eps)
-    # With less, rounding error drives long steps along the directions that only rescale factors.
-    least_damping = max(50 * eps, 1e-10 if len(store.shape) > 1 else 0)
-    # Designs cost two reads of X in three or more modes, but for a matrix they cost several more.
-    lifetime = LIFETIME if len(store.shape) == 2 and store.n_samples * store.n_cells > 2**20 else 1
-    point = _Point(problem, start.form, start.beta, start.misfit.scale, linearise=True)
-    curvature = None
-    iteration, calm, resisted, converged = 0, 0, False, False
-    while iteration < max_iter and not converged:
-        iteration += 1
-        curvature = curvature or _Curvature(point)
-        step = curvature.step(point.descent, damping)
-        promise = max(float(step @ point.descent), 0)
-        rounding = eps * np.sqrt(criterion.weights @ point.misfit.fitted**2)
-        small = np.sqrt(promise) <= max(tol * point.misfit.scale * np.sqrt(criterion.total), 4 * rounding)
-        # A step that is short only because of damping says nothing, unless less damping has failed.
-        free = resisted or damping <= least_damping or damping * (curvature.metric @ step**2) <= 0.3 * promise
-        calm = calm + 1 if small and free else 0
-        converged = calm >= 2 or np.sqrt(promise) <= rounding
-        last = converged or iteration == max_iter
-        renew = not last and (curvature.age + 1 >= lifetime or damping < REUSE_DAMPING)
-
-        trial = point.moved(step, linearise=renew)
-        improved = _improves(point, trial, step, rounding)
-        if not improved and not last and not curvature.age:
-            iteration += 1
-            step = step + curvature.correction(step, trial, damping)
-            trial = point.moved(step, linearise=renew)
-            improved = _improves(point, trial, step, rounding)
-        if not improved:
-            calm = 0
-            if curvature.age:
-                curvature = None
-            else:
-                damping, resisted = damping * 8, True
-            continue
-        if renew:
-            curvature, damping = None, max(damping * DAMPING_DECAY, least_damping)
-        elif not last:
-            curvature.learn(step, point.descent - trial.descent, promise)
-        point, converged = trial, converged or trial.misfit.scale <= EXACT
-    return Solution(point.form, point.beta, point.misfit, iteration, bool(converged))
+    descent = _Descent(problem, start, tol, damping)
+    n_iter, converged = gauss_newton(descent, max_iter)
+    return Solution(descent.point.form, descent.point.beta, descent.point.misfit, n_iter, converged)

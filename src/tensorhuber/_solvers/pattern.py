@@ -10,6 +10,6 @@ from tensorhuber._structures.covariates import Covariates
 def pattern(store: Store, image: Array, Z: Array, weights: Array) -> Array:
     """Each cell's covariance, in X's units, with what the covariates leave of the scores `image`."""
     basis = Covariates.of(Z, weights, True).basis
-    rest = image - image[weights.argmax()]
-    rest -= basis @ Projection(basis, weights).coefficients(rest)
+    rest = image - image[..., weights.argmax(), None]
+    rest -= Projection(basis, weights).coefficients(rest) @ basis.T
     return correlations(store, weights * rest / weights.sum()) * store.unit

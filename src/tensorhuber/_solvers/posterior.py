@@ -85,12 +85,6 @@ class Posterior:
             return self._factor.solve(vector)
         return self._prior.solve(vector) - self._factor.solve(self._spread @ vector) @ self._spread
 
-    def mean(self, targets: Array) -> Array:
-        """H⁻¹ Jᵀ diag(weights) targets, in a form that is exact for little noise."""
-        if self._is_dual:
-            return self._factor.solve(targets[self._rows]) @ self._spread
-        return self.solve(self._jacobian.transpose_times(self._weights * targets))
-
     @property
     def complexity(self) -> float:
         """Half the log of det H over det prior: what the evidence charges for the parameters."""

@@ -1,4 +1,4 @@
-"""Weighted ridge regression under a `Prior`, for all the fits of a batch at once.
+"""Weighted ridge regression under a `Prior`, for all the fits of a batch at once, and any loss through it.
 
 Fit k minimises ``Σ w_i (t_i − ⟨B, X_i⟩ − z_iᵀβ)² + λ (Bᵀ C⁻¹ B − 2 ⟨pull, B⟩)``. With few samples
 that is solved exactly, through the N×N kernel. With many it is solved by conjugate gradients,
@@ -6,16 +6,16 @@ preconditioned by a sketch of XᵀX, in time linear in N.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from tensorhuber._algebra import Cholesky, row_squares, submatrix
-from tensorhuber._arrays import Array, double, host, like, space
-from tensorhuber._data.passes import correlations, covariance_times, kernel, scores
+from tensorhuber._algebra import Cholesky, conjugate_gradients, row_dots, row_squares, submatrix
+from tensorhuber._arrays import Array, DeviceArray, double, host, like, space
+from tensorhuber._data.passes import correlations, covariance_times, scores
 from tensorhuber._data.store import Store
-from tensorhuber._solvers.batch import Batch, Projection
+from tensorhuber._solvers.batch import Batch, Fits, Projection
 from tensorhuber._structures.smoothness import Prior
 from tensorhuber._threads import spread
 
@@ -23,18 +23,8 @@ MOST_KERNEL_ROWS = 5000
 # The kernel and its factors for all folds take about this many bytes an entry.
 KERNEL_BYTES = 60
 SKETCH_ROWS = 256
-SKETCH_CELLS = 2**24
 MOST_STEPS = 60
-
-
-@dataclass(frozen=True)
-class Solved:
-    """`coefs` gives B of some fits, on the device, and `left_out` leave-one-out means and variances."""
-
-    fitted: Array
-    betas: Array
-    coefs: Callable[[slice], Array]
-    left_out: Callable[[], list[tuple[Array, ...]]]
+REWEIGHTINGS = 4
 
 
 class Ridge(ABC):
@@ -42,106 +32,131 @@ class Ridge(ABC):
 
     level: float
 
-    @staticmethod
-    def of(batch: Batch, prior: Prior, name: object) -> "Ridge":
-        store = batch.store
-        if not _suits_kernel(store):
-            if "sketch" not in batch.shared:
-                batch.shared["sketch"] = _sketch(store)
-            return _Primal(store, batch.basis, prior, *batch.shared["sketch"])
-        matrix = batch.shared.get(name)
-        if matrix is None:
-            matrix = kernel(store, prior.covariance)
-            if batch.shared.get("keeps kernels"):
-                batch.shared[name] = matrix
-        return _Dual(store, batch.basis, prior, matrix)
-
     @abstractmethod
     def weigh(self, weights: Array, strengths: Array) -> None:
         """Set w, (fits, N), and λ, (fits,)."""
 
     @abstractmethod
-    def solve(self, targets: Array) -> Solved:
+    def solve(self, targets: Array) -> Fits:
         """The minimum with no pull."""
 
     @abstractmethod
-    def step(self, targets: Array, pull: Array) -> Array:
+    def step(self, targets: Array, pull: DeviceArray) -> DeviceArray:
         """B at the minimum, or a step towards it from the last B."""
 
 
-class _KernelFit:
-    """One fit's factored kernel, with the covariates solved out."""
+def path(
+    batch: Batch, ridge: Ridge, strengths: Iterable[float], start: Array, left_out: Array | None
+) -> Iterator[Fits]:
+    """Reweighted least squares at each strength in turn, from the fitted values `start`.
 
-    def __init__(self, matrix: Array, basis: Array, weights: Array, strength: float, eps: float) -> None:
-        self.rows = np.flatnonzero(weights)
-        self._noise, self._strength = strength / weights[self.rows], strength
-        self._factor, self._basis = (
-            Cholesky.damped(submatrix(matrix, self.rows), self._noise + eps),
-            basis[self.rows],
-        )
-        self._solved = self._factor.solve(self._basis.T)
-        gram = self._solved @ self._basis
+    A strength is that of least squares with the same shrinkage. Robustness weights come from `left_out`
+    predictions if there are any, and else from each fit's own.
+    """
+    works, fitted = batch.working_at(start, left_out), start
+    curvature = works[-1].weights.sum() / works[-1].base.sum()
+    for strength in strengths:
+        for _ in range(REWEIGHTINGS):
+            ridge.weigh(
+                np.array([work.weights for work in works]),
+                np.full(len(works), strength * curvature * ridge.level),
+            )
+            fits = ridge.solve(np.array([work.targets for work in works]))
+            before, fitted, old = fitted, fits.fitted, works[-1]
+            works = [work.moved(eta, left_out) for work, eta in zip(works, fitted)]
+            is_same = np.array_equal(old.weights, works[-1].weights) and np.array_equal(
+                old.targets, works[-1].targets
+            )
+            if (
+                is_same
+                or np.mean((fitted[-1] - before[-1]) ** 2 @ old.weights)
+                < 0.003 * old.weights.sum() * old.loss.scale**2
+            ):
+                break
+        yield replace(fits, setting=f"strength {strength:.1g}")
+
+
+def suits_kernel(store: Store) -> bool:
+    """Factoring costs N³, and conjugate gradients some hundred passes of N × cells."""
+    n, room = store.n_samples, max(store.samples.memory_limit, 2**27)
+    return n <= MOST_KERNEL_ROWS and n**2 <= min(max(400 * store.width, 400**2), room / KERNEL_BYTES)
+
+
+class KernelFit:
+    """Generalised least squares with the covariance ``kernel + diag(noise)``."""
+
+    def __init__(self, kernel: DeviceArray, basis: Array, noise: Array) -> None:
+        self._factor, self._basis = Cholesky.damped(kernel, noise), basis
+        self._solved = self._factor.solve(basis.T)
+        gram = self._solved @ basis
         self._to_beta = Cholesky.damped(gram, np.full(len(gram), 1e-11 * np.trace(gram))).solve(
             self._solved.T
         )
 
     def solve(self, targets: Array) -> tuple[Array, Array]:
-        alpha, beta = np.zeros(len(targets)), targets[self.rows] @ self._to_beta
-        alpha[self.rows] = self._factor.solve(targets[self.rows] - self._basis @ beta)
-        return alpha, beta
+        """The dual coefficients, and those of the covariates."""
+        beta = targets @ self._to_beta
+        return self._factor.solve(targets - beta @ self._basis.T), beta
 
-    def left_out(self, targets: Array, alpha: Array) -> tuple[Array, Array]:
-        whole = row_squares(self._factor.inverse_root())
-        precision = np.maximum(whole - np.vecdot(self._to_beta, self._solved.T), 1e-6 * whole)
-        mean, variance = targets.copy(), np.zeros(len(targets))
-        mean[self.rows] -= alpha[self.rows] / precision
-        variance[self.rows] = np.maximum(1 / precision - self._noise, 0) / self._strength
-        return mean, variance
+    def precision(self) -> Array:
+        """The inverse, with the covariates solved out."""
+        root = self._factor.inverse_root()
+        return root @ root.T - like(root, self._to_beta) @ like(root, self._solved)
 
 
-class _Dual(Ridge):
-    def __init__(self, store: Store, basis: Array, prior: Prior, matrix: Array) -> None:
-        self._store, self._basis, self._prior, self._matrix = store, basis, prior, matrix
-        self.level = float(store.weights @ matrix.diagonal() / store.weights.sum()) or 1.0
-        self._on_device = like(store.template, matrix)
+class Dual(Ridge):
+    def __init__(self, store: Store, basis: Array, prior: Prior, kernel: Array) -> None:
+        self._store, self._basis, self._prior, self._kernel = store, basis, prior, kernel
+        self.level = float(store.weights @ kernel.diagonal() / store.weights.sum()) or 1.0
+        self._on_device = like(store.template, kernel)
 
     def weigh(self, weights: Array, strengths: Array) -> None:
         eps = 10 * np.finfo(self._store.dtype).eps * self.level
-        self._fits: list[_KernelFit] = []
-        self._fits = spread(
-            lambda fit: _KernelFit(self._on_device, self._basis, *fit, eps), list(zip(weights, strengths))
-        )
+        self._rows = [np.flatnonzero(row) for row in weights]
 
-    def solve(self, targets: Array) -> Solved:
-        store, prior, fits = self._store, self._prior, self._fits
-        alphas, betas = self._solve(targets)
-        return Solved(
-            alphas @ self._matrix + betas @ self._basis.T,
+        def factor(fit: int) -> KernelFit:
+            rows = self._rows[fit]
+            return KernelFit(
+                submatrix(self._on_device, rows), self._basis[rows], strengths[fit] / weights[fit, rows] + eps
+            )
+
+        self._fits: list[KernelFit] = []  # The old factors go before the new ones come.
+        self._fits = spread(factor, range(len(weights)))
+
+    def solve(self, targets: Array) -> Fits:
+        store, prior, (duals, betas) = self._store, self._prior, self._solve(targets)
+        return Fits(
+            "",
+            duals @ self._kernel + betas @ self._basis.T,
             betas,
-            lambda which: prior.covariance(correlations(store, alphas[which], stay=True)),
-            lambda: spread(lambda k: fits[k].left_out(targets[k], alphas[k]), range(len(fits))),
+            lambda which: dual_coefs(store, prior, duals[which]),
         )
 
-    def step(self, targets: Array, pull: Array) -> Array:
-        centre = self._prior.covariance(pull)
-        alphas, _ = self._solve(targets - scores(self._store, centre))
-        centre += self._prior.covariance(correlations(self._store, alphas, stay=True))
-        return centre
+    def step(self, targets: Array, pull: DeviceArray) -> DeviceArray:
+        duals, _ = self._solve(targets - scores(self._store, self._prior.covariance(pull)))
+        return self._prior.covariance(correlations(self._store, duals, stay=True) + pull)
 
     def _solve(self, targets: Array) -> tuple[Array, Array]:
-        alphas, betas = zip(*(fit.solve(row) for fit, row in zip(self._fits, targets)))
-        return np.array(alphas), np.array(betas)
+        duals, betas = np.zeros(targets.shape), np.zeros((*targets.shape[:-1], self._basis.shape[1]))
+        for fit, (rows, system) in enumerate(zip(self._rows, self._fits)):
+            duals[fit][..., rows], betas[fit] = system.solve(targets[fit][..., rows])
+        return duals, betas
 
 
-class _Primal(Ridge):
+def dual_coefs(store: Store, prior: Prior, duals: Array) -> Array:
+    """B from the dual coefficients of the samples."""
+    return host(double(prior.covariance(correlations(store, duals, stay=True))))
+
+
+class Primal(Ridge):
     """It works on the prior's independent coefficients, and each solve starts from the last."""
 
-    def __init__(self, store: Store, basis: Array, prior: Prior, roots: Array, rest: Array) -> None:
+    def __init__(self, store: Store, basis: Array, prior: Prior, roots: DeviceArray, rest: Array) -> None:
         self._store, self._basis, self._prior = store, basis, prior
         self._roots = double(prior.analyse(roots))
         self._rest = float((rest if prior.gains is None else rest * host(prior.gains) ** 2).mean())
         self.level = float(((self._roots**2).sum(axis=0) + self._rest) @ double(prior.spectrum)) or 1.0
-        self._point: Array = None
+        self._point: DeviceArray = None
 
     def weigh(self, weights: Array, strengths: Array) -> None:
         self._weights, self._strengths = weights, like(self._store.template, strengths)[:, None]
@@ -151,78 +166,69 @@ class _Primal(Ridge):
         self._diagonal = 1 / (self._rest + ratio / double(self._prior.spectrum))
         inner = (self._roots * self._diagonal) @ self._roots.T
         self._inner = Cholesky.damped(inner, np.ones(len(inner))).inverse_root()
-        if self._point is None:
-            self._point = like(self._store.template, np.zeros((len(weights), self._store.n_cells)))
-            self._image = np.zeros(weights.shape)
 
-    def solve(self, targets: Array) -> Solved:
-        self._descend(targets, None, MOST_STEPS)
-        point, prior = self._point, self._prior
-        betas = np.array(
-            [fit.coefficients(row) for fit, row in zip(self._projections, targets - self._image)]
-        )
-        # With this many samples, each one's leverage is much like another's.
-        return Solved(
-            self._image + betas @ self._basis.T,
-            betas,
-            lambda which: prior.synthesise(point[which]),
-            lambda: [()] * len(betas),
+    def solve(self, targets: Array) -> Fits:
+        converged = self._descend(targets, 0, MOST_STEPS)
+        point, prior, betas = self._by_class(self._point), self._prior, self._betas(targets - self._image)
+        fitted = self._image + betas @ self._basis.T
+        return Fits(
+            "", fitted, betas, lambda which: host(double(prior.synthesise(point[which]))), 1, converged
         )
 
-    def step(self, targets: Array, pull: Array) -> Array:
+    def step(self, targets: Array, pull: DeviceArray) -> DeviceArray:
         self._descend(targets, self._prior.analyse(pull), 1)
-        return self._prior.synthesise(self._point)
+        return self._prior.synthesise(self._by_class(self._point))
 
-    def _descend(self, targets: Array, pull: Array | None, steps: int) -> None:
-        store, prior, direction, before = self._store, self._prior, 0, None
-        for _ in range(steps):
-            forces = self._forces(targets - self._image)
-            slope = prior.analyse(correlations(store, forces, stay=True))
-            slope -= self._strengths * (self._point / prior.spectrum - (0 if pull is None else pull))
-            scaled = double(slope) * self._diagonal
-            scaled -= scaled @ self._roots.T @ self._inner @ self._inner.T @ self._roots * self._diagonal
-            scaled = like(slope, scaled)
-            size = _dots(scaled, slope)
-            direction = (
-                scaled if before is None else scaled + like(slope, _ratio(size, before))[:, None] * direction
-            )
-            change, before = scores(store, prior.synthesise(direction)), size
-            curvature = np.vecdot(change, self._forces(change)) + _dots(
-                direction * self._strengths, direction / prior.spectrum
-            )
-            promise = _dots(direction, slope)
-            length = _ratio(promise, curvature)[:, None]
-            self._point = self._point + like(slope, length) * direction
-            self._image = self._image + length * change
-            if (length[:, 0] * promise <= 2e-4 * np.vecdot(forces, targets - self._image)).all():
-                break
+    def descent(self) -> tuple[DeviceArray, DeviceArray]:
+        prior, self._force = self._prior, self._forces(self._targets - self._image)
+        slope = prior.analyse(correlations(self._store, self._force, stay=True)).reshape(self._point.shape)
+        slope -= self._strengths * (self._by_class(self._point) / prior.spectrum - self._pull).reshape(
+            slope.shape
+        )
+        scaled = double(self._by_class(slope)) * self._diagonal
+        scaled -= scaled @ self._roots.T @ self._inner @ self._inner.T @ self._roots * self._diagonal
+        return slope, like(slope, scaled).reshape(slope.shape)
+
+    def curvature(self, directions: DeviceArray) -> Array:
+        by_class = self._by_class(directions)
+        self._change = scores(self._store, self._prior.synthesise(by_class))
+        penalty = row_dots(
+            directions * self._strengths, (by_class / self._prior.spectrum).reshape(directions.shape)
+        )
+        return _totals(self._change * self._forces(self._change)) + penalty
+
+    def move(self, directions: DeviceArray, lengths: Array, gains: Array) -> Array:
+        self._point = self._point + like(directions, lengths)[:, None] * directions
+        self._image = self._image + (self._change.T * lengths).T
+        return gains <= 2e-4 * _totals(self._force * (self._targets - self._image))
+
+    def _descend(self, targets: Array, pull: DeviceArray, steps: int) -> bool:
+        self._targets, self._pull = targets, pull
+        if self._point is None:
+            width = targets[0, ..., 0].size * self._store.n_cells
+            self._point = like(self._store.template, np.zeros((len(targets), width)))
+            self._image = np.zeros(targets.shape)
+        return conjugate_gradients(self, steps)
+
+    def _by_class(self, rows: DeviceArray) -> DeviceArray:
+        return rows.reshape(*self._targets.shape[:-1], -1)
+
+    def _betas(self, residuals: Array) -> Array:
+        return np.array([fit.coefficients(row) for fit, row in zip(self._projections, residuals)])
 
     def _forces(self, residuals: Array) -> Array:
-        betas = np.array([fit.coefficients(row) for fit, row in zip(self._projections, residuals)])
-        return self._weights * (residuals - betas @ self._basis.T)
+        rest = residuals - self._betas(residuals) @ self._basis.T
+        return np.array([weights * rows for weights, rows in zip(self._weights, rest)])
 
 
-def _suits_kernel(store: Store) -> bool:
-    """Factoring costs N³, and conjugate gradients some hundred passes of N × cells."""
-    n, room = store.n_samples, max(store.samples.memory_limit, 2**27)
-    return n <= MOST_KERNEL_ROWS and n**2 <= min(max(400 * store.n_cells, 400**2), room / KERNEL_BYTES)
+def _totals(values: Array) -> Array:
+    return values.reshape(len(values), -1).sum(axis=1)
 
 
-def _dots(left: Array, right: Array) -> Array:
-    return host(double((left * right).sum(axis=1)))
-
-
-def _ratio(top: Array, bottom: Array) -> Array:
-    return top / np.where(bottom > 0, bottom, np.inf)
-
-
-def _sketch(store: Store) -> tuple[Array, Array]:
+def sketch(store: Store) -> tuple[DeviceArray, Array]:
     """Nyström's sketch of X's covariance: V with VᵀV just below it, and each cell's other variance."""
-    count = min(
-        store.n_cells,
-        SKETCH_ROWS,
-        max(min(SKETCH_CELLS, store.samples.memory_limit // 64) // store.n_cells, 4),
-    )
+    room = min(2**24, store.samples.memory_limit // 64)
+    count = min(store.n_cells, SKETCH_ROWS, max(room // store.n_cells, 4))
     xp, share = space(store.template), store.weights / store.weights.sum()
     images = like(
         store.template, np.random.default_rng(0).standard_normal((count, store.n_cells), np.float32)

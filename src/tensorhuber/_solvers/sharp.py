@@ -5,16 +5,16 @@ few iterations, and then updates the sample weights, λ and ω. An ω that falls
 the edges that are there unshrunk. λ follows each fit's own noise scale.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from copy import copy
+from itertools import chain
 
 import numpy as np
 
-from tensorhuber._arrays import Array, double, host, like, space
+from tensorhuber._arrays import Array, DeviceArray, double, host, like, space
 from tensorhuber._data.passes import scores
-from tensorhuber._solvers.batch import Batch, Candidate, Projection, best_of
+from tensorhuber._solvers.batch import Batch, Fits, Projection
 from tensorhuber._solvers.ridge import Ridge
-from tensorhuber._structures.smoothness import Prior
 
 ITERATIONS = 12
 RELAXATION = 1.7
@@ -23,22 +23,21 @@ VALUE_WEIGHT = 0.3
 THRESHOLD = 0.3
 FIRST_STRENGTH = 0.5
 MOST_STAGES = 20
-PATIENCE = 3
 
 
 class _Split:
-    """One of the linear images of B that the penalty weighs: its differences along `mode`, or its values."""
+    """One of the linear images of B that the penalty weighs: its differences along `axis`, or its values."""
 
-    def __init__(self, mode: int | None, coefs: Array) -> None:
-        before = (slice(None),) * (0 if mode is None else mode + 1)
-        self._ends = None if mode is None else ((*before, slice(1, None)), (*before, slice(-1)))
+    def __init__(self, axis: int | None, coefs: DeviceArray) -> None:
+        before = (slice(None),) * (axis or 0)
+        self._ends = None if axis is None else ((*before, slice(1, None)), (*before, slice(-1)))
         self.values = self.image(coefs) + 0
         self.dual = self.values * 0
 
-    def image(self, coefs: Array) -> Array:
+    def image(self, coefs: DeviceArray) -> DeviceArray:
         return coefs if self._ends is None else coefs[self._ends[0]] - coefs[self._ends[1]]
 
-    def add_pull(self, pull: Array) -> None:
+    def add_pull(self, pull: DeviceArray) -> None:
         force = self.values - self.dual
         if self._ends is None:
             pull += force
@@ -46,13 +45,13 @@ class _Split:
             pull[self._ends[0]] += force
             pull[self._ends[1]] -= force
 
-    def set_limit(self, threshold: Array, knee: Array | None, rescale: Array) -> None:
+    def set_limit(self, threshold: DeviceArray, knee: DeviceArray, rescale: DeviceArray) -> None:
         limit = threshold * (VALUE_WEIGHT if self._ends is None else 1)
         self._high = limit if knee is None else limit / (1 + (abs(self.values) / knee) ** 2)
         self._low = -self._high
         self.dual = self.dual * rescale
 
-    def shrink(self, coefs: Array) -> None:
+    def shrink(self, coefs: DeviceArray) -> None:
         xp, total = space(coefs), self.image(coefs) - self.values
         total *= RELAXATION
         total += self.values
@@ -65,11 +64,16 @@ class _Split:
 class _Run:
     """The state of ADMM for all fits. A copy can go its own way."""
 
-    def __init__(self, batch: Batch, ridge: Ridge, start: Candidate) -> None:
-        self._batch, self._ridge, self._shape = batch, ridge, (len(batch), *batch.store.shape)
+    def __init__(self, batch: Batch, ridge: Ridge, start: Fits) -> None:
+        self._batch, self._ridge, rows = batch, ridge, start.fitted.shape[:-1]
+        self._shape, self._flat = (*rows, *batch.store.shape), (*rows, -1)
         self._coefs = like(batch.store.template, start.coefs(slice(None))).reshape(self._shape)
-        modes = [mode for mode, size in enumerate(batch.store.shape) if size > 1 and batch.ordered[mode]]
-        self._splits = [_Split(mode, self._coefs) for mode in (None, *modes)]
+        axes = [
+            len(rows) + mode
+            for mode, size in enumerate(batch.store.shape)
+            if size > 1 and batch.ordered[mode]
+        ]
+        self._splits = [_Split(axis, self._coefs) for axis in (None, *axes)]
         self._work, self._rho = batch.working_at(start.fitted), np.ones(len(batch))
         self._n_iter = 0
 
@@ -78,7 +82,7 @@ class _Run:
         other._splits = [copy(split) for split in self._splits]
         return other
 
-    def stage(self, strength: float, knee: float | None) -> Candidate:
+    def stage(self, strength: float, knee: float | None) -> Fits:
         batch, store = self._batch, self._batch.store
         weights, targets = (
             np.array(rows) for rows in zip(*((fit.weights, fit.targets) for fit in self._work))
@@ -99,11 +103,11 @@ class _Run:
             pull = space(self._coefs).zeros_like(self._coefs)
             for split in self._splits:
                 split.add_pull(pull)
-            self._coefs = self._ridge.step(targets, pull.reshape(len(batch), -1)).reshape(self._shape)
+            self._coefs = self._ridge.step(targets, pull.reshape(self._flat)).reshape(self._shape)
             for split in self._splits:
                 split.shrink(self._coefs)
         self._n_iter += ITERATIONS
-        coefs = self._coefs.reshape(len(batch), -1)
+        coefs = self._coefs.reshape(self._flat)
         image = scores(store, coefs)
         betas = np.array(
             [Projection(batch.basis, w).coefficients(rest) for w, rest in zip(weights, targets - image)]
@@ -111,15 +115,7 @@ class _Run:
         fitted = image + betas @ batch.basis.T
         self._work = [fit.moved(eta) for fit, eta in zip(self._work, fitted)]
         setting = f"strength {strength:.2g}" + ("" if knee is None else ", reweighted")
-        return Candidate(
-            "sharp",
-            setting,
-            fitted,
-            betas,
-            lambda which: host(double(coefs[which])),
-            batch.rate(fitted),
-            n_iter=self._n_iter,
-        )
+        return Fits(setting, fitted, betas, lambda which: host(double(coefs[which])), self._n_iter)
 
     def _sizes(self, resolution: Array) -> tuple[Array, Array]:
         """Each B's root mean square, and the level of its large cells."""
@@ -130,30 +126,15 @@ class _Run:
             np.sqrt(fourth / np.maximum(second, 1e-30)), least
         )
 
-    def _column(self, values: Array) -> Array:
+    def _column(self, values: Array) -> DeviceArray:
         return like(self._coefs, values).reshape(-1, *[1] * (len(self._shape) - 1))
 
 
-def stages(batch: Batch, start: Candidate) -> list[Candidate]:
-    """A candidate after each stage: ever sharper while that helps, or else ever weaker."""
-    store = batch.store
-    ridge = Ridge.of(batch, Prior.differences(store.shape, batch.ordered, store.template), "differences")
+def paths(batch: Batch, ridge: Ridge, start: Fits) -> tuple[Iterator[Fits], Iterator[Fits]]:
+    """From one convex stage: ever sharper stages, and ever weaker ones. `ridge` has `Prior.differences`."""
     run = _Run(batch, ridge, start)
-    found = [run.stage(FIRST_STRENGTH, None)]
-    convex = run.fork()
-
-    def walk(run: _Run, settings: Iterable[tuple[float, float | None]], patience: int) -> None:
-        best, idle = best_of(found), 0
-        for setting in settings:
-            found.append(run.stage(*setting))
-            best, idle = (found[-1], 0) if found[-1].rating.beats(best.rating) else (best, idle + 1)
-            keep = best_of(found)
-            found[:] = [stage if stage is keep else stage.summary() for stage in found]
-            if idle == patience:
-                break
-
-    steps = range(1, MOST_STAGES)
-    walk(run, ((min(FIRST_STRENGTH * 1.2**k, 2), max(0.3 * 0.86**k, 0.07)) for k in steps), PATIENCE)
-    if any(stage is best_of(found) for stage in found[:2]):
-        walk(convex, ((FIRST_STRENGTH / 2**k, None) for k in range(1, 8)), 1)
-    return found
+    first, convex = run.stage(FIRST_STRENGTH, None), run.fork()
+    sharper = (
+        run.stage(min(FIRST_STRENGTH * 1.2**k, 2), max(0.3 * 0.86**k, 0.07)) for k in range(1, MOST_STAGES)
+    )
+    return chain([first], sharper), (convex.stage(FIRST_STRENGTH / 2**k, None) for k in range(1, 8))

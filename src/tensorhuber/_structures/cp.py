@@ -37,6 +37,24 @@ class CP:
                     vectors[mode] = vector / np.linalg.norm(vector)
         return cls(tuple(vectors))
 
+    @classmethod
+    def approximating(cls, tensor: Array, tolerance: float) -> "CP":
+        """The fewest orthogonal terms that leave at most this share of the norm of `tensor`.
+
+        They come from singular value decompositions, mode after mode (Batselier, Liu & Wong, 2015).
+        """
+        factors: list[Array] = []
+        rest = tensor.reshape(1, -1)
+        for size in tensor.shape[:-1]:
+            left, values, right = np.linalg.svd(rest.reshape(len(rest), size, -1), full_matrices=False)
+            factors = [factor.repeat(values.shape[1], axis=0) for factor in factors] + [
+                left.mT.reshape(-1, size)
+            ]
+            rest = (values[..., None] * right).reshape(values.size, -1)
+        order = np.argsort(-(energy := (rest**2).sum(axis=1)), kind="stable")
+        count = np.count_nonzero(np.cumsum(energy[order[::-1]]) > tolerance**2 * energy.sum())
+        return cls((*factors, rest)).take(order[: max(count, 1)])
+
     @property
     def rank(self) -> int:
         return len(self.factors[0])

@@ -1,38 +1,64 @@
 """Gaussian priors on B under which neighbouring cells are alike. They are diagonal in the cosine basis."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 from scipy.fft import dct, dctn, idctn
 
-from tensorhuber._arrays import Array, along, host, like
+from tensorhuber._arrays import Array, DeviceArray, along, host, is_tensor, like
 
 # Up to this length a matrix product beats the fast transform.
 LONGEST_MATRIX = 256
 
 
 class Cosines:
-    """The orthonormal cosine transform of (m, cells) along the `chosen` modes."""
+    """The orthonormal cosine transform of (..., cells) along the `chosen` modes."""
 
-    def __init__(self, shape: tuple[int, ...], chosen: list[bool], template: Array) -> None:
-        self._shape = shape
-        short = [is_chosen and 1 < size <= LONGEST_MATRIX for is_chosen, size in zip(chosen, shape)]
-        self._long = [d + 1 for d, size in enumerate(shape) if chosen[d] and size > LONGEST_MATRIX]
+    def __init__(self, shape: tuple[int, ...], chosen: list[bool], template: DeviceArray) -> None:
+        self._shape, self.is_identity = shape, not any(chosen)
+        # A device has no fast transform, and multiplies quickly.
+        longest = LONGEST_MATRIX * (16 if is_tensor(template) else 1)
+        self._long = [d + 1 for d, size in enumerate(shape) if chosen[d] and size > longest]
         matrices = [
-            dct(np.eye(size), axis=0, norm="ortho") if use else None for use, size in zip(short, shape)
+            _matrix(size) if use and 1 < size <= longest else None for use, size in zip(chosen, shape)
         ]
         self._forward = [None if matrix is None else like(template, matrix) for matrix in matrices]
         self._backward = [None if matrix is None else like(template, matrix.T.copy()) for matrix in matrices]
 
-    def __call__(self, flat: Array, inverse: bool = False) -> Array:
-        flat = along(self._backward if inverse else self._forward, flat, self._shape)
-        if not self._long:
-            return flat
-        tensors = host(flat).reshape(-1, *self._shape)
-        return like(
-            flat, (idctn if inverse else dctn)(tensors, axes=self._long, norm="ortho").reshape(flat.shape)
+    def __call__(self, rows: DeviceArray, inverse: bool = False) -> DeviceArray:
+        flat = along(
+            self._backward if inverse else self._forward, rows.reshape(-1, rows.shape[-1]), self._shape
         )
+        if self._long:
+            tensors = host(flat).reshape(-1, *self._shape)
+            flat = like(flat, (idctn if inverse else dctn)(tensors, axes=self._long, norm="ortho"))
+        return flat.reshape(rows.shape)
+
+
+@lru_cache(maxsize=8)
+def _matrix(size: int) -> Array:
+    return dct(np.eye(size), axis=0, norm="ortho")
+
+
+@dataclass(frozen=True)
+class Smoothness:
+    """The settings of a prior.
+
+    Along each mode, cells are correlated over about its entry in `widths`, where zero is no smoothing. A
+    prior on the `derivative` of X along `mode` favours high frequencies, as a Savitzky-Golay derivative does.
+    """
+
+    widths: tuple[float, ...]
+    derivative: int = 0
+    mode: int = 0
+    standardised: bool = False
+
+    def __str__(self) -> str:
+        widths = ", ".join(f"{width:.3g}" for width in self.widths)
+        derivative = f", derivative {self.derivative} along mode {self.mode}" * bool(self.derivative)
+        return f"widths ({widths}){derivative}" + ", cells standardised" * self.standardised
 
 
 @dataclass(frozen=True)
@@ -40,21 +66,31 @@ class Prior:
     """B = `gains` × the inverse transform of independent coefficients, whose variances are `spectrum`."""
 
     cosines: Cosines
-    spectrum: Array
-    gains: Array | None = None
+    spectrum: DeviceArray
+    gains: DeviceArray = None
 
     @classmethod
     def smooth(
-        cls, shape: tuple[int, ...], widths: tuple[float, ...], gains: Array | None, template: Array
+        cls, shape: tuple[int, ...], settings: Smoothness, power: Array, template: DeviceArray
     ) -> "Prior":
-        """Cells are correlated over about `widths` cells along each mode. Zero is no smoothing."""
-        spectra = [(1 + width**2 * _frequencies(size) / 3) ** -3 for size, width in zip(shape, widths)]
-        spectrum = np.maximum(reduce(np.multiply.outer, spectra).ravel(), 1e-12)
-        cosines = Cosines(shape, [width > 0 for width in widths], template)
-        return cls(cosines, like(template, spectrum), None if gains is None else like(template, gains))
+        """A Matérn spectrum along each mode. `power` is each cell's variance."""
+        orders = [settings.derivative * (mode == settings.mode) for mode in range(len(shape))]
+        spectra = [
+            _frequencies(size) ** order * (1 + width**2 * _frequencies(size) / 3) ** -(3 + order)
+            for size, width, order in zip(shape, settings.widths, orders)
+        ]
+        spectrum = reduce(np.multiply.outer, spectra).ravel()
+        spectrum = np.maximum(spectrum / spectrum.max(), 1e-12)
+        cosines = Cosines(
+            shape, [bool(width or order) for width, order in zip(settings.widths, orders)], template
+        )
+        gains = None
+        if settings.standardised and power.any():
+            gains = like(template, (power + 1e-3 * np.median(power[power > 0])) ** -0.5 * (power > 0))
+        return cls(cosines, like(template, spectrum), gains)
 
     @classmethod
-    def differences(cls, shape: tuple[int, ...], ordered: tuple[bool, ...], template: Array) -> "Prior":
+    def differences(cls, shape: tuple[int, ...], ordered: tuple[bool, ...], template: DeviceArray) -> "Prior":
         """The precision is ‖B‖² plus the squared differences between neighbours."""
         spectra = [_frequencies(size) * is_ordered for size, is_ordered in zip(shape, ordered)]
         return cls(
@@ -62,17 +98,25 @@ class Prior:
             like(template, 1 / (1 + reduce(np.add.outer, spectra).ravel())),
         )
 
-    def analyse(self, by_cell: Array) -> Array:
+    def analyse(self, by_cell: DeviceArray) -> DeviceArray:
         """Derivatives by cells, as derivatives by the independent coefficients."""
         return self.cosines(by_cell if self.gains is None else by_cell * self.gains)
 
-    def synthesise(self, coefficients: Array) -> Array:
+    def synthesise(self, coefficients: DeviceArray) -> DeviceArray:
         cells = self.cosines(coefficients, inverse=True)
         return cells if self.gains is None else cells * self.gains
 
-    def covariance(self, by_cell: Array) -> Array:
+    def covariance(self, by_cell: DeviceArray) -> DeviceArray:
         """Multiply each row by B's covariance."""
         return self.synthesise(self.analyse(by_cell) * self.spectrum)
+
+    @property
+    def features(self) -> Callable[[DeviceArray], DeviceArray] | None:
+        """The map of X after which this prior is plain ridge, or None if it is that already."""
+        root = self.spectrum**0.5
+        if self.gains is None and self.cosines.is_identity:
+            return None
+        return lambda rows: self.analyse(rows) * root
 
 
 def _frequencies(size: int) -> Array:

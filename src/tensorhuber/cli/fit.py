@@ -11,6 +11,7 @@ from tensorhuber._data.samples import Samples
 from tensorhuber._estimators.classifier import TensorClassifier
 from tensorhuber._estimators.kruskal import KruskalRegressor
 from tensorhuber._estimators.regressor import TensorRegressor
+from tensorhuber._estimators.settings import outside_mask
 from tensorhuber.cli.data import placed, study_of
 from tensorhuber.io.staging import replacing
 from tensorhuber.io.study import Study
@@ -100,7 +101,9 @@ def _estimator(options: Namespace, study: Study) -> Any:
 
 def _fit(options: Namespace, study: Study, samples: Samples, model: Any) -> Results:
     y, notes, evaluations = np.asarray(study.y), list(study.notes), []
-    splits = outer_splits(study, samples, options.cv or 5, options.seed)
+    outside = outside_mask(getattr(model, "mask", None), samples.shape[1:])
+    splits = outer_splits(study, samples, outside, options.cv or 5, options.seed)
+    notes += [splits[0].reason] * (len(splits) == 1 and bool(splits[0].reason))
     tested = splits if options.cv else []
     with tqdm(
         total=1 + sum(len(split.tests) for split in tested),

@@ -11,7 +11,7 @@ from tensorhuber.cli.data import placed, study_of
 from tensorhuber.io.models import load
 from tensorhuber.io.spreadsheets import write_csv
 from tensorhuber.io.staging import replacing_file
-from tensorhuber.report.results import probability_columns, response_columns
+from tensorhuber.report.results import DISTANCES, probability_columns, response_columns
 
 
 def run(options: Namespace) -> None:
@@ -38,18 +38,17 @@ def run(options: Namespace) -> None:
 
 
 def _columns(model: Any, samples: Samples, level: float) -> dict[str, Any]:
-    predictions, schema = model.predict(samples), model.schema_ or {}
-    verdicts = model.diagnose(samples)["verdict"] if hasattr(model, "diagnose") else "not screened"
+    schema, verdicts = model.schema_ or {}, {"verdict": "not screened"}
+    if hasattr(model, "diagnose"):
+        table = model.diagnose(samples)
+        verdicts = dict(table[["verdict", *DISTANCES]].items())
     if hasattr(model, "classes_"):
-        return {
-            "prediction": predictions,
-            **probability_columns(model, model.predict_proba(samples)),
-            "verdict": verdicts,
-        }
+        return {"prediction": table["prediction"], **probability_columns(model, model.predict_proba(samples)), **verdicts}
+    predictions = model.predict(samples)
     if hasattr(model, "predict_interval"):
         lower, upper = np.moveaxis(model.predict_interval(samples, level), -1, 0)
     else:  # The paper's estimator has only the errors of the fit's cross-validation, if that ran.
         half = np.quantile(schema.get("errors", [np.nan]), level)
         lower, upper = predictions - half, predictions + half
     names = schema.get("responses") or [str(k) for k in range(predictions[0].size)]
-    return {**response_columns(names, prediction=predictions, lower=lower, upper=upper), "verdict": verdicts}
+    return {**response_columns(names, prediction=predictions, lower=lower, upper=upper), **verdicts}

@@ -1,7 +1,6 @@
 """Numbers and dates as people write them."""
 
 import re
-import unicodedata
 import warnings
 from collections.abc import Sequence
 
@@ -21,11 +20,6 @@ _NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
-
-
-def tidy(text: str) -> str:
-    """Text as it is compared: without case or stray spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
 
 
 def as_number(cell: str, mark: str) -> float:

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from tensorhuber._data.categories import tidy
 from tensorhuber._formats.files import MODULES, header_of, suffix_of
-from tensorhuber.io.cells import tidy
 from tensorhuber.io.tables import Table
 
 

@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from dataclasses import fields, is_dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,36 +11,33 @@ import pandas as pd
 from sklearn import model_selection
 from sklearn.utils.validation import check_is_fitted
 
-from tensorhuber._estimators.classifier import TensorClassifier
-from tensorhuber._estimators.information import Information
-from tensorhuber._estimators.kruskal import KruskalRegressor
-from tensorhuber._estimators.regressor import TensorRegressor
 from tensorhuber._formats import numpy_files
-from tensorhuber._losses.likelihood import Logistic, Poisson
-from tensorhuber._losses.residual import Mixture
-from tensorhuber._screening.images import ImageModel
-from tensorhuber._screening.screen import Screen
-from tensorhuber._selection.review import Critic
+from tensorhuber.io.migration import from_version_1
+from tensorhuber.io.schema import ESTIMATORS, OPTIONAL, RECORDS, VERSION, WITHHELD, attribute
 from tensorhuber.io.staging import replacing_file
 
-FORMAT, VERSION = "tensorhuber model", 1
-ESTIMATORS = {kind.__name__: kind for kind in (KruskalRegressor, TensorClassifier, TensorRegressor)}
-# The names and fields of these classes are part of the format.
-PARTS = {
-    kind.__name__: kind for kind in (Critic, ImageModel, Information, Logistic, Mixture, Poisson, Screen)
-}
+FORMAT = "tensorhuber model"
 
 
 def save(model: Any, path: str | PathLike[str]) -> None:
-    """Write a fitted estimator to `path`. An earlier file is replaced only once the new one is whole."""
-    if isinstance(model, str | PathLike) or ESTIMATORS.get(type(model).__name__) is not type(model):
+    """Write a fitted estimator to `path`. An earlier file is replaced only once the new one is whole.
+
+    The file holds no training image or response.
+    """
+    if isinstance(model, str | PathLike) or type(model) not in [kind for kind, _ in ESTIMATORS.values()]:
         raise ValueError(
             f"save(model, path) takes one of {', '.join(ESTIMATORS)}, not a {type(model).__name__}."
         )
     check_is_fitted(model, "coef_")
     arrays: dict[str, Any] = {}
     settings = model.get_params(deep=False)
-    state = {name: _packed(value, arrays) for name, value in vars(model).items() if name not in settings}
+    fields = {
+        name: getattr(model, attribute(name))
+        for name in ESTIMATORS[type(model).__name__][1]
+        if name not in OPTIONAL or hasattr(model, name)
+    }
+    if (table := fields.get("diagnosis_")) is not None:
+        fields["diagnosis_"] = table.assign(**dict.fromkeys(table.filter(regex=WITHHELD), np.nan))
     for name, value in settings.items():
         try:
             settings[name] = _packed(str(value) if name == "device" and value is not None else value, arrays)
@@ -57,7 +53,7 @@ def save(model: Any, path: str | PathLike[str]) -> None:
         "version": VERSION,
         "estimator": type(model).__name__,
         "settings": settings,
-        "state": state,
+        "fitted": {name: _packed(value, arrays) for name, value in fields.items()},
     }
     with replacing_file(Path(path)) as new, new.open("wb") as stream:
         np.savez(stream, header=np.array(json.dumps(header).encode()), **arrays)
@@ -76,11 +72,7 @@ def load(path: str | PathLike[str]) -> Any:
         elif header["version"] > VERSION:
             problem = f"has format version {header['version']}, newer than {VERSION}. Upgrade tensorhuber"
         else:
-            model: Any = ESTIMATORS[header["estimator"]](
-                **{name: _unpacked(value, arrays) for name, value in header["settings"].items()}
-            )
-            vars(model).update({name: _unpacked(value, arrays) for name, value in header["state"].items()})
-            return model
+            return _model(header, arrays)
     except PermissionError:
         raise
     except Exception as error:
@@ -88,6 +80,19 @@ def load(path: str | PathLike[str]) -> Any:
             f"{path} is cut off, damaged or not a tensorhuber model ({error}). Copy or save it again."
         ) from error
     raise ValueError(f"{path} {problem}.")
+
+
+def _model(header: dict[str, Any], arrays: Any) -> Any:
+    def section(name: str) -> dict[str, Any]:
+        return {key: _unpacked(value, arrays) for key, value in header[name].items()}
+
+    (kind, names), settings = ESTIMATORS[header["estimator"]], section("settings")
+    fields = from_version_1(section("state"), settings) if header["version"] == 1 else section("fitted")
+    model = kind(**settings)
+    vars(model).update(
+        {attribute(name): fields[name] for name in names if name in fields or name not in OPTIONAL}
+    )
+    return model
 
 
 def _packed(value: Any, arrays: dict[str, Any]) -> Any:
@@ -115,8 +120,9 @@ def _packed(value: Any, arrays: dict[str, Any]) -> Any:
             "table",
             [each([name, str(column.dtype), column.to_numpy()]) for name, column in value.items()],
         ]
-    if is_dataclass(value) and type(value).__name__ in PARTS:
-        return [type(value).__name__, each(getattr(value, field.name) for field in fields(value))]
+    for kind, (record, names) in RECORDS.items():
+        if isinstance(value, record):
+            return [kind, {name: _packed(getattr(value, name), arrays) for name in names}]
     if type(value).__name__ in _splitters() and type(value).__module__.startswith("sklearn."):
         return ["splitter", each([type(value).__name__, vars(value)])]
     raise TypeError(f"A {type(value).__name__} cannot be saved.")
@@ -128,6 +134,9 @@ def _unpacked(value: Any, arrays: dict[str, Any]) -> Any:
     kind, contents = value
     if kind == "array":
         return np.asarray(arrays[contents])
+    if kind in RECORDS:
+        record, names = RECORDS[kind]
+        return record(**{name: _unpacked(contents[name], arrays) for name in names})
     if kind in ("dict", "table"):
         rows = [[_unpacked(item, arrays) for item in row] for row in contents]
         return (
@@ -142,7 +151,7 @@ def _unpacked(value: Any, arrays: dict[str, Any]) -> Any:
         return splitter
     if kind == "objects":
         return np.fromiter(items, object)
-    return items if kind == "list" else tuple(items) if kind == "tuple" else PARTS[kind](*items)
+    return items if kind == "list" else tuple(items)
 
 
 def _splitters() -> dict[str, Any]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tensorhuber._arrays import Array
+from tensorhuber._data.categories import tidy
 from tensorhuber._formats.image import Geometry
 from tensorhuber._formats.stack import FileStack
 from tensorhuber.io import matching
-from tensorhuber.io.cells import tidy
 from tensorhuber.io.stacked import StackedFile
 from tensorhuber.io.tables import Table
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorhuber._data.categories import tidy
 from tensorhuber._formats import files
 from tensorhuber._formats.image import Geometry, Image
 from tensorhuber._formats.stack import check_cells
-from tensorhuber.io.cells import tidy
 from tensorhuber.io.tables import Table
 
 

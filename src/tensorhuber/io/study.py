@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tensorhuber._arrays import Array
+from tensorhuber._data.categories import tidy
 from tensorhuber._data.samples import Samples
 from tensorhuber._formats import files
 from tensorhuber._formats.image import Geometry, Image
 from tensorhuber._formats.stack import FileStack, check_match
 from tensorhuber.io import matching, pairing
-from tensorhuber.io.cells import tidy
 from tensorhuber.io.encoding import encode, learn_encoding
 from tensorhuber.io.stacked import StackedFile
 from tensorhuber.io.tables import Table, read_table

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from tensorhuber._arrays import Array
-from tensorhuber.io.cells import MISSING, as_number, date_readings, decimal_votes, tidy
+from tensorhuber._data.categories import tidy
+from tensorhuber.io.cells import MISSING, as_number, date_readings, decimal_votes
 from tensorhuber.io.sheets import Grid, read_grids
 
 

@@ -1,10 +1,12 @@
 """Cross-validation of a model beside two baselines, and the verdict on whether the images help."""
 
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtrit
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, roc_auc_score
@@ -24,7 +26,8 @@ TRIVIAL, SMALL = 0.005, 0.05
 class Evaluation:
     """For the "model", "covariates" and "ridge": held-out `predictions` or probabilities, and `scores`.
 
-    `gain` is the model's gain on the covariates in `measure`, with its 95% interval.
+    `gain` is the model's gain on the covariates in `measure`, with its 95% interval. `diagnosis` has what
+    each fold's model made of the samples that it held out, unless it is the paper's estimator.
     """
 
     split: Split
@@ -35,6 +38,7 @@ class Evaluation:
     gain: tuple[float, float, float]
     verdict: str
     confusion: list[list[int]] | None
+    diagnosis: pd.DataFrame | None = None
 
 
 def evaluate(
@@ -49,33 +53,40 @@ def evaluate(
     predictions = {
         name: np.zeros(y.shape if classes is None else (len(y), len(classes))) for name in entrants
     }
+    tables = []
     for test in split.tests:
         train = np.delete(np.arange(len(y)), test)
         for name, (estimator, data) in entrants.items():
             # One group cannot be split again.
             data = data if split.units is None or np.ptp(split.units[train]) else data.grouped(None)
-            fitted = clone(estimator).fit(data[train], y[train])
-            if classes is None:
-                predictions[name][test] = fitted.predict(data[test])
-            else:
-                predictions[name][np.ix_(test, classes.searchsorted(fitted.classes_))] = fitted.predict_proba(
-                    data[test]
-                )
+            # The table of samples says what was repaired, so no fold need warn of it.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                fitted = clone(estimator).fit(data[train], y[train])
+                if classes is None:
+                    predictions[name][test] = fitted.predict(data[test])
+                else:
+                    known = np.ix_(test, classes.searchsorted(fitted.classes_))
+                    predictions[name][known] = fitted.predict_proba(data[test])
+            if name == "model" and hasattr(fitted, "diagnose"):
+                tables.append(_diagnosis(fitted, data, y, test))
         done()
 
     level = model.quantile if getattr(model, "loss", "") == "quantile" else None
     columns: list[Any] = [...] if y.ndim == 1 else [np.s_[:, k] for k in range(len(responses))]
-    return [
-        _judged(
-            split,
-            response,
-            y[column],
-            {name: values[column] for name, values in predictions.items()},
-            classes,
-            level,
-        )
+    evaluations = [
+        _judged(split, response, y[column], {name: values[column] for name, values in predictions.items()}, classes, level)
         for response, column in zip(responses, columns)
     ]
+    diagnosis = pd.concat(tables).sort_index() if tables else None
+    return [replace(evaluation, diagnosis=diagnosis) for evaluation in evaluations]
+
+
+def _diagnosis(model: Any, samples: Samples, y: Array, rows: Array) -> pd.DataFrame:
+    """A class that the fold never saw cannot fit."""
+    known = np.isin(y[rows], model.classes_) if is_classifier(model) else np.ones(len(rows), bool)
+    table = model.diagnose(samples[rows], y[rows] if known.all() else np.where(known, y[rows], model.classes_[0]))
+    table.loc[~known, ["weight", "verdict"]] = 0.0, "outlier"
+    return table.set_axis(rows)
 
 
 def _judged(

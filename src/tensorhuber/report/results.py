@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tensorhuber._arrays import Array
+from tensorhuber._arrays import Array, typical_size
 from tensorhuber._data.samples import Samples
+from tensorhuber._losses import huber
 from tensorhuber.io.models import save
 from tensorhuber.io.spreadsheets import write_csv
 from tensorhuber.io.study import Study
@@ -23,6 +24,7 @@ FILES = re.compile(
     r"model\.npz|samples\.csv|summary\.json|report\.html"
     r"|(coefficients|pattern)(-\d+)?\.(np[yz]|nii(\.gz)?|tif|img|hdr|mat|h5|hdf5?|zarr)"
 )
+DISTANCES = ["score_distance", "orthogonal_distance"]
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,9 @@ class Results:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row for each sample. Without outer folds, predictions come from any inner ones."""
+        """A row for each sample, all of it from one fit: an outer fold's, or without those the inner ones'."""
         study, model, y = self.study, self.model, np.asarray(self.study.y)
-        diagnosis = getattr(model, "diagnosis_", None)
+        diagnosis = self.leading[0].diagnosis if self.leading else getattr(model, "diagnosis_", None)
         held_out = (
             np.column_stack([test.predictions["model"] for test in self.leading]) if self.leading else None
         )
@@ -82,10 +84,12 @@ class Results:
             )
         if diagnosis is not None:
             return pd.DataFrame(columns).join(
-                diagnosis[["weight", "verdict", "outlyingness", "missing", "replaced"]]
+                diagnosis[["weight", "verdict", "outlyingness", "missing", "replaced", *DISTANCES]]
             )
-        sizes = np.abs(y - model.predict(self.samples)) / (model.scale_ or np.finfo(float).tiny ** 0.5)
-        weight = model.c / np.maximum(sizes, model.c) if model.loss == "huber" else 1.0
+        residuals = y - (held_out if self.leading else model.predict(self.samples))
+        scale = typical_size(residuals, np.ones(len(y))) if self.leading else model.scale_
+        sizes = np.abs(residuals) / (scale or np.finfo(float).tiny ** 0.5)
+        weight = huber.weight(sizes, model.c) if model.loss == "huber" else 1.0
         return pd.DataFrame(columns | {"weight": weight, "verdict": np.where(sizes > 3.5, "outlier", "ok")})
 
     @cached_property

@@ -8,6 +8,8 @@ from scipy.stats import rankdata
 from tensorhuber._arrays import Array
 from tensorhuber._data.samples import Samples
 from tensorhuber._estimators.checks import group_codes
+from tensorhuber._data.passes import some_cells
+from tensorhuber._screening.copies import copies_note, near_copies
 from tensorhuber._selection.folds import deal
 from tensorhuber.io.study import Study
 
@@ -25,7 +27,7 @@ class Split:
     reason: str = ""
 
 
-def outer_splits(study: Study, samples: Samples, n_folds: int, seed: int) -> list[Split]:
+def outer_splits(study: Study, samples: Samples, outside: Array, n_folds: int, seed: int) -> list[Split]:
     """The split to lead with, and shuffled folds as well where those would flatter the model."""
     n, groups = len(study.ids), group_codes(samples)
     labels = (
@@ -36,7 +38,11 @@ def outer_splits(study: Study, samples: Samples, n_folds: int, seed: int) -> lis
     tests = deal(n, n_folds, groups, labels, np.random.default_rng(seed))
     if groups is not None:
         return [Split(f"{len(tests)} folds of whole groups", tests, groups)]
-    shuffled, sketch = Split(f"{len(tests)} shuffled folds", tests, None), _sketch(samples)
+    if (copies := near_copies(samples, outside, labels)) is not None:
+        tests = deal(n, n_folds, copies, labels, np.random.default_rng(seed))
+        return [Split(f"{len(tests)} folds that keep near copies together", tests, copies, copies_note(copies))]
+    shuffled = Split(f"{len(tests)} shuffled folds", tests, None)
+    sketch = np.nan_to_num(some_cells(samples, outside))
     for places in (np.argsort(np.argsort(study.lines)), np.arange(n)):
         order = np.argsort(places)
         if (
@@ -73,14 +79,6 @@ def _blocked(
         )
     units = np.unique((shares * n_folds * -(-N_BLOCKS // n_folds)).astype(int), return_inverse=True)[1]
     return Split(f"{len(tests)} contiguous blocks of {what}", tests, units, reason)
-
-
-def _sketch(samples: Samples) -> Array:
-    """A few cells of every image."""
-    cells = np.random.default_rng(0).permutation(int(np.prod(samples.shape[1:])))[:256]
-    return np.nan_to_num(
-        samples.blocks().join(lambda block, _: block[:, cells]).astype(float), posinf=0, neginf=0
-    )
 
 
 def _likeness(sketch: Array, y: Array, labels: Array | None) -> float:

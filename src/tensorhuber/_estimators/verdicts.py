@@ -1,0 +1,74 @@
+"""What a finished fit makes of each sample. A sample's prediction, weight and verdict are read together."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tensorhuber._arrays import Array
+from tensorhuber._screening.inspection import Inspection, leverage_weights
+from tensorhuber._screening.screen import ABSURD
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Samples as the model sees them. `eta` is (N, outputs), and NaN for an image with no observed cell."""
+
+    eta: Array
+    found: Inspection
+    covariate_ratio: Array
+
+    @property
+    def scale_ratio(self) -> Array:
+        """How many times too far out the image or a covariate lies, and else one."""
+        return np.maximum(self.found.scale_ratio, self.covariate_ratio)
+
+    @property
+    def stands_out(self) -> Array:
+        return self.found.out_of_domain | (self.covariate_ratio > 1)
+
+    def warn(self) -> None:
+        found = self.found
+        counts = {
+            "had corrupt cells, which were repaired": np.count_nonzero(found.replaced),
+            "out of domain, where predictions are unreliable": found.out_of_domain.sum(),
+            "with no observed cell, which get NaN": (found.missing == 1).sum(),
+        }
+        if parts := [f"{count} {what}" for what, count in counts.items() if count]:
+            warnings.warn(
+                f"Of {len(self.eta)} samples: {'; '.join(parts)}. diagnose says which.", stacklevel=3
+            )
+
+
+def diagnosis(reading: Reading, columns: dict[str, Array], excess: Array | None) -> pd.DataFrame:
+    """The table of `diagnose`. `excess` is each residual over its fence, or None without y."""
+    found, has_y = reading.found, excess is not None
+    excess = (
+        np.zeros(len(reading.eta))
+        if excess is None
+        else np.where(reading.scale_ratio < ABSURD, excess, np.inf)
+    )
+    cases = {
+        "empty": found.missing == 1,
+        "rejected": reading.stands_out & (excess > 1),
+        "outlier": excess > 1,
+        "out of domain": found.out_of_domain & (not has_y),
+        "unusual": reading.stands_out,
+        "repaired": found.replaced > 0,
+        "filled": found.missing > 0,
+    }
+    verdict = np.select(list(cases.values()), list(cases), "ok")
+    # Hampel's weights, which pass a half at the fence.
+    weight = np.clip(2.5 - 2 * excess, 0, 1) * leverage_weights(found, reading.covariate_ratio)
+    measures = {
+        "outlyingness": found.outlyingness,
+        "score_distance": found.distances[:, 0],
+        "orthogonal_distance": found.distances[:, 1],
+    }
+    return pd.DataFrame(
+        columns
+        | {"weight": np.where(np.isin(verdict, ["empty", "rejected"]), 0, weight)}
+        | {name: np.where(cases["empty"], np.nan, values) for name, values in measures.items()}
+        | {"missing": found.missing, "replaced": found.replaced, "verdict": verdict}
+    )

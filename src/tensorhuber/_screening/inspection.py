@@ -1,0 +1,136 @@
+"""One pass of a screen over all samples, and what it makes of the covariates."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, host, is_tensor
+from tensorhuber._data.device import template_on
+from tensorhuber._data.passes import row_scores
+from tensorhuber._data.preparation import Patch, Patches
+from tensorhuber._data.samples import Samples, name_rows
+from tensorhuber._screening.domain import CUTOFF
+from tensorhuber._screening.screen import ABSURD, Findings, Screen
+
+# The screen goes over a part of a block several times, so the part should stay in the fastest caches.
+PART_CELLS = 2**17
+# The multiple of the usual orthogonal distance from which a fill is doubted. It takes dorrit from 1.2 to 0.2.
+UNLIKE = 3.0
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """For each sample, as in `Findings`. `outlyingness` and `scale_ratio` are those of `Domain`.
+
+    With maps, also its (N, q) `scores` after repair, the `other_scores` of the reading that cannot be ruled
+    out, and the `variances` that filling leaves in them.
+    """
+
+    missing: Array
+    replaced: Array
+    peaks: Array
+    distances: Array
+    scores: Array
+    other_scores: Array
+    variances: Array
+    outlyingness: Array
+    scale_ratio: Array
+    out_of_domain: Array
+    patches: Patches
+
+
+def inspect(
+    screen: Screen,
+    samples: Samples,
+    device: Any = None,
+    coefs: Array | None = None,
+    variances: bool = False,
+    patches: bool = False,
+) -> Inspection:
+    """`coefs` is (q, cells). `variances` and `patches` are left out unless asked for."""
+    template, maps = (
+        template_on(device, np.float32),
+        np.empty((0, screen.centre.size)) if coefs is None else coefs,
+    )
+    exact = np.float32 if samples.dtype == np.float32 else np.float64
+
+    def look(block: DeviceArray, first: int) -> tuple[list[Array], Patches]:
+        found, repairs = screen.inspect(block, template), {}
+        scores = np.zeros((3, len(block), len(maps)))
+        if len(maps):
+            scores[:2] = row_scores(block, maps, screen.ignored)
+        if len(found.rows):
+            filled = found.images / screen.factor + screen.centre
+            if len(maps):
+                values = np.where(found.marks, filled, host(block[found.rows]))
+                scores[:2, found.rows] = row_scores(values, maps, screen.ignored)
+                scores[1, found.rows] += (found.others - found.images) @ (maps / screen.factor).T
+                scores[:2, found.rows] = _with_doubtful_fills(screen, found, maps, *scores[:2, found.rows])
+            for column, coef in enumerate(maps if variances else ()):
+                scores[2, found.rows, column] = screen.model.imputation_variance(
+                    found.marks, coef * screen.unit
+                )
+            for row, marks, values in zip(found.rows.tolist(), found.marks, filled) if patches else ():
+                if marks.any():
+                    repairs[first + row] = Patch.of(marks, values.astype(exact))
+        return [found.infinite, found.missing, found.replaced, found.peaks, found.distances, *scores], repairs
+
+    def visit(block: DeviceArray, rows: slice) -> list[tuple[list[Array], Patches]]:
+        step = len(block) if is_tensor(template) else max(PART_CELLS // block.shape[1], 1)
+        return [look(block[start : start + step], rows.start + start) for start in range(0, len(block), step)]
+
+    parts = [part for block in samples.blocks().map(visit) for part in block]
+    infinite, missing, replaced, peaks, distances, *scores = map(
+        np.concatenate, zip(*(part[0] for part in parts))
+    )
+    if infinite.any():
+        rows = name_rows(samples.row_numbers(infinite))
+        raise ValueError(f"X contains infinity in {rows}. Mark such cells as NaN, and they will be filled.")
+    outlyingness = screen.domain.outlyingness(distances)
+    return Inspection(
+        missing,
+        replaced,
+        peaks,
+        distances,
+        scores[0],
+        scores[1],
+        scores[2],
+        outlyingness,
+        screen.domain.scale_ratio(distances) ** screen.detects,
+        (outlyingness > CUTOFF) & screen.detects & (missing < 1),
+        {row: patch for part in parts for row, patch in part[1].items()},
+    )
+
+
+def _with_doubtful_fills(screen: Screen, found: Findings, maps: Array, scores: Array, others: Array) -> Array:
+    """Filling an image unlike the training ones is a guess, so it may not make a score more extreme."""
+    fills = np.vecdot((found.images * found.marks)[:, None], maps / screen.factor)
+    modest = np.clip(
+        maps @ screen.centre, np.minimum(scores, scores - fills), np.maximum(scores, scores - fills)
+    )
+    belief = (
+        np.minimum(UNLIKE * screen.domain.usual[1] / np.maximum(found.distances[found.rows, 1:2], 1e-6), 1)
+        ** 2
+    )
+    return np.array([scores + (1 - belief) * (modest - scores), others])
+
+
+def leverage_weights(found: Inspection, covariate_ratio: Array) -> Array:
+    """Mallows's weights, from X alone: no sample has more leverage than one at the edge of the domain."""
+    ratio = np.maximum(found.scale_ratio, covariate_ratio)
+    return (np.maximum(1 - found.missing - found.replaced, 0.01) / ratio) ** 2 * (found.scale_ratio < ABSURD)
+
+
+def usual_covariates(Z: Array) -> Array:
+    """(2, covariates): the median and robust deviation, for which values at the median do not count."""
+    middle = np.median(Z, axis=0)
+    distances = np.abs(Z - middle).T
+    return np.array(
+        [middle, [MAD_TO_SD * np.median(row[row > 0]) if row.any() else np.inf for row in distances]]
+    )
+
+
+def covariate_ratio(Z: Array, usual: Array) -> Array:
+    """How many times too far out each row's covariates lie. Skewed ones are common, so the cutoff is double."""
+    return (np.abs(Z - usual[0]) / usual[1] / (2 * CUTOFF)).max(axis=1, initial=1)

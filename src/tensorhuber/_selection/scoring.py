@@ -1,0 +1,122 @@
+"""Candidates, their held-out loss, and the one rule by which a search stops early."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tensorhuber._arrays import Array
+from tensorhuber._losses.base import Loss
+from tensorhuber._selection.folds import Folds
+from tensorhuber._solvers.batch import Fits
+
+# From some rows and their linear predictors to the user's score, of which more is better.
+UserScorer = Callable[[Array, Array], float]
+PATIENCE = 1
+MIX = 0.5
+MARGIN = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A structure at one setting: `held_out` predictions, and `beta` and `coef()` from the fit of all rows."""
+
+    structure: str
+    setting: str
+    held_out: Array
+    beta: Array
+    coef: Callable[[], Array]
+    n_iter: int = 1
+    form: Any = None
+    fits: Fits | None = None
+
+    @classmethod
+    def of(cls, structure: str, fits: Fits, folds: Folds) -> "Candidate":
+        return cls(
+            structure,
+            fits.setting,
+            folds.held_out(fits.fitted),
+            fits.betas[-1],
+            lambda: fits.coefs(slice(-1, None))[0],
+            fits.n_iter,
+            fits.form,
+            fits,
+        )
+
+    def affine(self, gain: Array | float, shift: Array | float) -> "Candidate":
+        """The same with its linear predictor times `gain`, plus `shift`. Only an intercept can take a shift."""
+        beta, coef = self.beta * gain, self.coef
+        beta[..., :1] += shift
+        form = self.form and [
+            form.scaled(each) for form, each in zip(self.form, np.resize(gain, len(self.form)))
+        ]
+        return replace(
+            self, held_out=gain * self.held_out + shift, beta=beta, coef=lambda: gain * coef(), form=form
+        )
+
+
+@dataclass(frozen=True)
+class CVScorer:
+    """It compares held-out predictions of `y`: by the `user`'s scorer if there is one, and else by `loss`."""
+
+    folds: Folds
+    y: Array
+    weights: Array
+    loss: Loss
+    user: UserScorer | None = None
+
+    def on(self, is_kept: Array) -> "CVScorer":
+        """The scorer of some rows."""
+        return replace(self, weights=self.weights * is_kept)
+
+    def losses(self, predictions: Array, reference: Array) -> Array:
+        """The mean loss of each of several `predictions`, at the scale of the errors of `reference`."""
+        if self.user:
+            return np.array([-self._user_score(self.user, predicted) for predicted in predictions])
+        values = self.loss.adapted(self.y, reference, self.weights).value(self.y, predictions) @ self.weights
+        return values.reshape(len(predictions), -1).sum(axis=1) / self.weights.sum()
+
+    def best(self, predictions: Array) -> int:
+        errors = np.sqrt(np.abs(self.y - predictions)) @ self.weights
+        closest = predictions[errors.reshape(len(predictions), -1).sum(axis=1).argmin()]
+        return int(self.losses(predictions, closest).argmin())
+
+    def leader(self, candidates: list[Candidate]) -> Candidate:
+        return candidates[self.best(np.array([candidate.held_out for candidate in candidates]))]
+
+    def helps(self, new: Array, best: Array) -> bool:
+        """The stopping rule: whether the even mix of `new` and `best` predicts better than `best` alone."""
+        mixed, alone = self.losses(np.array([MIX * new + (1 - MIX) * best, best]), best)
+        return bool(mixed < alone - MARGIN * (self.user is None))
+
+    def is_within_error(self, new: Array, best: Array) -> bool:
+        """Whether `new` is worse than `best` by less than a standard error over groups (Breiman et al., 1984)."""
+        if self.user:
+            return not self.helps(best, new)
+        values = self.loss.adapted(self.y, best, self.weights).value(self.y, np.array([new, best]))
+        gaps = np.atleast_2d(values[0] - values[1]).sum(axis=0) * self.weights
+        gaps = gaps[self.weights > 0] if self.folds.groups is None else np.bincount(self.folds.groups, gaps)
+        return bool(gaps.sum() <= np.sqrt(len(gaps)) * gaps.std())
+
+    def follow(
+        self, path: Iterable[Candidate], best: Candidate | None = None, patience: int = 0
+    ) -> Candidate:
+        """Walk a path while its steps help, and return the best of them and `best`."""
+        idle = 0
+        for step in path:
+            idle = 0 if best is None or self.helps(step.held_out, best.held_out) else idle + 1
+            best = step if best is None else self.leader([best, step])
+            if idle == (patience or PATIENCE):
+                break
+        assert best
+        return best
+
+    def _user_score(self, user: UserScorer, predicted: Array) -> float:
+        tests = [np.flatnonzero(tested & (self.weights > 0)) for tested in self.folds.testing]
+        found = np.array([user(rows, predicted[..., rows]) for rows in tests if len(rows)])
+        if np.isnan(found).all():
+            raise ValueError(
+                "The scorer gives NaN on every inner fold. Use fewer folds (cv=) or another scoring."
+            )
+        return float(np.nanmean(found))

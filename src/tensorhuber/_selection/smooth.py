@@ -1,0 +1,152 @@
+"""Least squares under each smooth prior, which is cheap and so guides the search for every loss."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorhuber._arrays import Array, typical_size, weighted_median
+from tensorhuber._data.passes import scores
+from tensorhuber._losses.residual import Huber, Squared, hampel_weights
+from tensorhuber._selection.design import Design
+from tensorhuber._selection.scoring import Candidate, CVScorer, UserScorer
+from tensorhuber._solvers.ridge import dual_coefs
+from tensorhuber._solvers.spectral import Spectral
+from tensorhuber._structures.smoothness import Smoothness
+
+WIDTHS = 1.5, 5.0, 15.0, 45.0
+SHORTEST_DIFFERENTIATED = 16
+CLEANINGS = 4
+UNEVEN = 0.3
+FAMILIES = ["all", "long", "short", "d1", "d2", "std"]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A prior and its strength, as a multiple of the variance that it gives a score."""
+
+    settings: Smoothness
+    strength: float
+    level: float
+
+
+class SmoothSearch:
+    """It works on the design's pilot rows, and starts with plain ridge. `candidates` has one for each prior.
+
+    `factors` are robustness weights. If none are given they are learned from the leader's held-out residuals,
+    and all folds share them.
+    """
+
+    def __init__(
+        self,
+        whole: Design,
+        y: Array,
+        factors: Array | None,
+        user: UserScorer | None = None,
+        start: Smoothness | None = None,
+    ) -> None:
+        self._whole, self._design, rows = whole, whole.pilot, whole.pilot_rows
+        self.y, self._learns = y[..., rows], factors is None
+        self.factors = np.ones(len(rows)) if factors is None else factors[rows]
+        folds, weights = self._design.folds, self._design.store.weights
+        tested = weights * self.factors * (folds.finer[1].any(axis=0) if folds.finer else 1)
+        loss = Huber().validation if self._learns else Squared()
+        self._scorer = CVScorer(folds, self.y, tested, loss, user if whole.pilot is whole else None)
+        self.candidates: list[Candidate] = []
+        self._choices: dict[Candidate, Choice] = {}
+        # y with its far values moved to what the other samples predict, and at first only clipped.
+        self._cleaned = self.y
+        if self._learns:
+            centre = weighted_median(self.y, weights)
+            reach = 4 * typical_size(self.y - centre, weights)
+            self._cleaned = self.y.clip(centre - reach, centre + reach)
+        self.leader = self._try(start or whole.plain)
+
+    @property
+    def choice(self) -> Choice:
+        return self._choices[self.leader]
+
+    def climb(self) -> None:
+        """Follow each ladder of priors while it helps."""
+        design, power = self._design, self._design.store.power
+        for ladder in _ladders(design.store.shape, design.ordered):
+            # The first ladder finds about the right width, and the others start there.
+            width = max(self.choice.settings.widths)
+            rungs = [rung for rung in ladder if rung.derivative or max(rung.widths) >= width] or ladder[-1:]
+            self._scorer.follow(map(self._try, rungs), self.leader)
+        if "std" in FAMILIES and power.any() and np.std(np.log(power[power > 0])) > UNEVEN:
+            for settings in dict.fromkeys([design.plain, replace(self.choice.settings, derivative=0)]):
+                self._try(replace(settings, standardised=True))
+
+    def predictions(self) -> Array:
+        """The leader's for all rows, each made without its own y."""
+        if self._design is self._whole:
+            return self.leader.held_out
+        whole, part, coef = self._whole.store, self._design.store, self.leader.coef()
+        image = (
+            scores(whole, coef) * whole.unit + (coef @ (whole.centre - part.centre))[..., None]
+        ) / part.unit
+        predicted = image + self.leader.beta @ self._whole.basis.T
+        predicted[..., self._whole.pilot_rows] = self.leader.held_out
+        return predicted
+
+    def _try(self, settings: Smoothness) -> Candidate:
+        design, spectral = self._design, self._design.spectral(settings)
+        cleaned, factors = self._cleaned, self.factors
+        step, held_out = self._tuned(spectral, cleaned)
+        leads = not self.candidates or self._scorer.best(np.array([self.leader.held_out, held_out])) == 1
+        for _ in range(CLEANINGS if leads else 0):
+            if self._learns:
+                # Dividing by each sample's predictive deviation spares those of high leverage.
+                errors = (self.y - held_out) * np.sqrt(spectral.diagonals[step])
+                factors = hampel_weights(errors, design.store.weights)
+            before, cleaned = cleaned, spectral.reweighted(self.y, factors, step)
+            if np.abs(cleaned - before).max() <= 0.3 * np.median(np.abs(self.y - held_out)):
+                cleaned = before
+                break
+            step, held_out = self._tuned(spectral, cleaned)
+        (duals, beta), strength = spectral.solve(cleaned, step), spectral.strengths[step]
+        candidate = Candidate(
+            "smooth",
+            f"{settings}, strength {strength:.1g}",
+            held_out,
+            beta,
+            lambda: dual_coefs(design.store, design.prior(settings), duals),
+        )
+        self.candidates.append(candidate)
+        self._choices[candidate] = Choice(settings, strength, spectral.level)
+        if leads:
+            self.leader, self._cleaned, self.factors = candidate, cleaned, factors
+        return candidate
+
+    def _tuned(self, spectral: Spectral, y: Array) -> tuple[int, Array]:
+        """The best of every third strength, and then of its neighbours."""
+        every = np.arange(len(spectral.strengths))
+        coarse = every[::3]
+        middle = coarse[self._scorer.best(spectral.held_out(y, coarse))]
+        steps = every[np.abs(every - middle) <= 1]
+        best = self._scorer.best(held_out := spectral.held_out(y, steps))
+        return int(steps[best]), held_out[best]
+
+
+def _ladders(shape: tuple[int, ...], ordered: tuple[bool, ...]) -> Iterator[list[Smoothness]]:
+    """Ever wider smoothing: of all modes, the longest, the others, and of derivatives along the longest."""
+    sizes = np.array(shape) * ordered
+    long, is_smooth = int(sizes.argmax()), sizes > 3
+    is_long = np.arange(len(shape)) == long
+
+    def ladder(modes: Array, derivative: int = 0) -> list[Smoothness]:
+        widths = [width for width in WIDTHS if width < (sizes * modes).max() / 2]
+        return [
+            Smoothness(
+                tuple((modes * np.minimum(width, sizes / 2)).tolist()), derivative, long * bool(derivative)
+            )
+            for width in widths
+        ]
+
+    for name, modes in dict(all=is_smooth, long=is_smooth & is_long, short=is_smooth & ~is_long).items():
+        if modes.any() and name in FAMILIES and (name == "all" or is_smooth.sum() > 1):
+            yield ladder(modes)
+    for derivative in (1, 2) if sizes[long] >= SHORTEST_DIFFERENTIATED else ():
+        if f"d{derivative}" in FAMILIES:
+            yield ladder(is_long, derivative)

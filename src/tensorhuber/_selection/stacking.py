@@ -1,0 +1,31 @@
+"""The convex combination of candidates with the least held-out loss (Breiman, 1996)."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from tensorhuber._arrays import Array
+from tensorhuber._losses.base import Working
+from tensorhuber._selection.scoring import Candidate, CVScorer
+
+# Weights fitted to few samples are noisy, so a ridge pulls them together. All weight on one candidate costs as
+# much as this many samples' errors. It did as well as bagging on real sets, and better where one is far ahead.
+RIDGE = 20
+# A candidate with less is not worth the pass over X that its map costs.
+LEAST_WEIGHT = 0.01
+
+
+def stack(scorer: CVScorer, candidates: list[Candidate]) -> Array:
+    """Each candidate's weight."""
+    predictions, count = np.array([candidate.held_out for candidate in candidates]), len(candidates)
+    best = scorer.best(predictions)
+    work = Working.at(scorer.loss, scorer.y, scorer.weights, predictions[best])
+    errors = ((predictions - work.targets) * np.sqrt(work.weights)).reshape(count, -1)
+    ridge = RIDGE * work.loss.scale**2 * work.base[work.base > 0].mean() * len(np.atleast_2d(scorer.y))
+    root = np.linalg.qr(np.vstack([errors.T, np.sqrt(ridge) * np.eye(count)]), "r")
+    root /= np.linalg.norm(root[:, best])
+    # Non-negative least squares with a row of ones gives the convex weights, up to a factor.
+    weights = nnls(np.vstack([root, np.ones(count)]), np.eye(count + 1)[-1], maxiter=100 * count)[0]
+    weights *= weights >= LEAST_WEIGHT * weights.sum()
+    choices = np.array([weights / weights.sum(), np.eye(count)[best]])
+    # The weights come from the loss, so a scorer of the user's has the last word.
+    return choices[scorer.best(np.tensordot(choices, predictions, 1)) if scorer.user else 0]

@@ -1,0 +1,127 @@
+"""A smooth prior whose variance is learned for each tile of the image, by MacKay's (1992) updates.
+
+Short modes are cut first, so a tile is often one slice: a band, a date or an instrument.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from tensorhuber._algebra import submatrix
+from tensorhuber._arrays import Array, DeviceArray, host, like
+from tensorhuber._data.passes import correlations, kernels
+from tensorhuber._data.store import Store
+from tensorhuber._solvers.batch import Batch, Fits
+from tensorhuber._solvers.ridge import KernelFit
+from tensorhuber._structures.smoothness import Prior
+
+N_TILES, MOST_TILES = 25, 64
+SHORT = 8
+UPDATES = 8
+MOST_ROWS = 400
+# The degrees of freedom with which each tile's variance is held to the common one.
+SHRINKAGE = 0.5
+
+
+class Tiles:
+    """The kernel of each tile of the smoothed images. Together they cost one kernel."""
+
+    def __init__(self, store: Store, prior: Prior, tile: Array) -> None:
+        self._store, self._prior, self._tile = store, prior, tile
+        order = np.argsort(self._tile, kind="stable")
+        parts = [slice(*ends) for ends in pairwise([0, *np.cumsum(np.bincount(self._tile)).tolist()])]
+        root = prior.spectrum**0.5
+
+        def features(rows: DeviceArray) -> DeviceArray:
+            return prior.cosines(prior.analyse(rows) * root, inverse=True)[:, order]
+
+        self.kernels = kernels(store, features, parts)
+
+    def coefs(self, duals: Array, variances: Array) -> Array:
+        prior, root = self._prior, self._prior.spectrum**0.5
+        smoothed = prior.cosines(prior.analyse(correlations(self._store, duals, stay=True)) * root, True)
+        weighted = smoothed * like(smoothed, variances[self._tile])
+        return host(prior.synthesise(prior.cosines(weighted) * root)).astype(np.float64)
+
+
+class Relevance:
+    """Least squares for the fits of a batch, each with variances of its own. `strength` gives the start.
+
+    Samples of one of the `groups` share a random effect, so that no tile is rewarded for telling groups apart.
+    """
+
+    def __init__(self, batch: Batch, tiles: Tiles, strength: float, groups: Array | None) -> None:
+        self._batch, self._tiles, self._strength, self._groups = batch, tiles, strength, groups
+        self._found: dict[int, tuple[Array, ...]] = {}
+
+    def fit(self, fit: int) -> Array:
+        """The fitted values of one fit."""
+        batch, every, rows = self._batch, self._tiles.kernels, np.flatnonzero(self._batch.weights[fit])
+        few = np.sort(np.random.default_rng(fit).permutation(rows)[:MOST_ROWS])
+        variances, noise = np.split(self._learned(batch.weights[fit], few), [len(every)])
+        kernel = np.tensordot(variances, every, 1)
+        covariance = submatrix(kernel, rows) + np.tensordot(noise, self._noises(batch.weights[fit], rows), 1)
+        duals, beta = KernelFit(covariance, batch.basis[rows], 1e-12 * covariance.diagonal()).solve(
+            batch.y[..., rows]
+        )
+        whole = np.zeros(batch.y.shape)
+        whole[..., rows] = duals
+        self._found[fit] = whole, variances, beta
+        return whole @ kernel + beta @ batch.basis.T
+
+    def _learned(self, weights: Array, rows: Array) -> Array:
+        """The variance of each tile, and then of each kind of noise."""
+        every, dtype = self._tiles.kernels, self._batch.store.dtype
+        y, count = np.atleast_2d(self._batch.y[..., rows]), len(every)
+        matrices = [*(submatrix(kernel, rows) for kernel in every), *self._noises(weights, rows)]
+        parts = np.array(matrices, dtype).reshape(len(matrices), -1)
+        variances = np.where(np.arange(len(parts)) < count, 1, self._strength)
+        for _ in range(UPDATES):
+            covariance = (variances.astype(dtype) @ parts).reshape(len(rows), -1)
+            precision = KernelFit(
+                covariance, self._batch.basis[rows], 10 * np.finfo(dtype).eps * covariance.diagonal()
+            ).precision()
+            duals = y.astype(dtype) @ precision
+            energy, freedom = (
+                variances * (parts @ matrix.ravel()) for matrix in (duals.T @ duals, precision)
+            )
+            variances = _updated(variances, np.maximum(energy, 0), np.maximum(len(y) * freedom, 1e-12), count)
+        return variances
+
+    def _noises(self, weights: Array, rows: Array) -> Array:
+        shared = [] if self._groups is None else [self._groups[rows, None] == self._groups[rows]]
+        return np.array([np.diag(1 / weights[rows]), *shared])
+
+    def fits(self, fitted: Array) -> Fits:
+        found = [self._found[fit] for fit in range(len(self._batch))]
+        return Fits(
+            f"relevance of {len(self._tiles.kernels)} tiles",
+            fitted,
+            np.array([beta for *_, beta in found]),
+            lambda which: np.array([self._tiles.coefs(*parts[:2]) for parts in found[which]]),
+            UPDATES,
+        )
+
+
+def _updated(variances: Array, energy: Array, freedom: Array, count: int) -> Array:
+    """Each variance times the energy that it meets, over the degrees of freedom that it holds."""
+    sizes = variances * energy
+    common = sizes[:count].sum() / freedom[:count].sum()
+    shrinkage = SHRINKAGE * (np.arange(len(sizes)) < count)
+    new = (sizes + shrinkage * common) / (freedom + shrinkage)
+    # Only the ratios matter to the fit, and without energy there is nothing to learn.
+    return np.maximum(new / common, 1e-12) if common > 0 else variances
+
+
+def tiling(shape: Sequence[int], ordered: Sequence[bool]) -> Array:
+    """The number of each cell's tile. A mode without order is cut into all its slices, or not at all."""
+    counts = [1] * len(shape)
+    for mode in np.argsort(shape, kind="stable"):
+        if (shape[mode] <= SHORT or not ordered[mode]) and prod(counts) * shape[mode] <= MOST_TILES:
+            counts[mode] = shape[mode]
+    while prod(counts) < N_TILES and (modes := [d for d, size in enumerate(shape) if ordered[d] and counts[d] < size]):
+        counts[max(modes, key=lambda mode: shape[mode] / counts[mode])] += 1
+    places = np.ix_(*[np.arange(size) * count // size for size, count in zip(shape, counts)])
+    return np.ravel_multi_index(places, counts).ravel()
