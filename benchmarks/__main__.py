@@ -6,9 +6,9 @@ import warnings
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import damage, family, kruskal, paper, real, scale, self_tuning, timings, trust
+from benchmarks import damage, family, kruskal, paper, real, real_sets, scale, self_tuning, timings, trust
 
-MODULES = kruskal, self_tuning, real, damage, trust, family, scale, timings, paper
+MODULES = kruskal, self_tuning, real_sets, real, damage, trust, family, scale, timings, paper
 SUITES = {name: suite for module in MODULES for name, suite in module.SUITES.items()}
 DOCS = Path(__file__).parents[1] / "docs"
 

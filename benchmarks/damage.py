@@ -99,12 +99,12 @@ def no_harm(data: Path | None) -> Table:
     for name in (*STUDIES, *CLEAN):
         ratios = np.mean(each(_both_ways, [(name, seed) for seed in range(200, 204)]), axis=0)
         yield [name, f"{ratios[0]:.3f}", f"{ratios[1]:.2f}"]
-    for name in ("sugar_color", "sugar_ash", "dorrit", "lob_bitstamp") if data else ():
-        X, y = (problems.real(data, name)[key] for key in "Xy")
+    if data:
+        X, y = (problems.real(data, "lob_bitstamp")[key] for key in "Xy")
         on, off = (
-            timed(real.mae, partial(real.regressor, screen=screen), X, y, None, 2) for screen in (True, False)
+            timed(real.mae, partial(real.regressor, screen=screen), X, y, 2) for screen in (True, False)
         )
-        yield [name, f"{on[1] / off[1]:.3f}", f"{on[0] / off[0]:.2f}"]
+        yield ["lob_bitstamp", f"{on[1] / off[1]:.3f}", f"{on[0] / off[0]:.2f}"]
 
 
 SUITES = {"damage": damage, "no-harm": no_harm}

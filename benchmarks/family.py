@@ -69,12 +69,12 @@ def calibration(_: Path | None) -> Table:
 
 
 def speed(_: Path | None) -> Table:
-    yield ["X", "Regressor (s)", "Binary", "Poisson", "Quantile", "10 responses"]
+    yield ["X", "Regressor (s)", "Binary", "Poisson", "Quantile", "10 responses", '100 with `"smooth"`']
     rng = np.random.default_rng(0)
     for shape in [(500, 64, 64), (600, 16, 16, 16), (250, 200, 8)]:
         X = rng.normal(size=shape)
         truths = np.array(
-            [signals.signal(signals.KINDS[k % 6], shape[1:], rng).ravel() for k in range(2, 12)]
+            [signals.signal(signals.KINDS[k % 6], shape[1:], rng).ravel() for k in range(2, 102)]
         )
         eta = X.reshape(len(X), -1) @ truths.T
         Y = eta + rng.standard_t(3, eta.shape)
@@ -85,12 +85,14 @@ def speed(_: Path | None) -> Table:
             (TensorRegressor(loss="quantile", quantile=0.9), Y[:, 0]),
         ]
         ratios = [f"{timed(model.fit, X, y)[0] / plain:.1f}×" for model, y in cases]
-        one = np.mean([timed(TensorRegressor().fit, X, y)[0] for y in Y.T])
+        one = np.mean([timed(TensorRegressor().fit, X, y)[0] for y in Y.T[:10]])
+        smooth = np.mean([timed(TensorRegressor("smooth").fit, X, y)[0] for y in Y.T[:10]])
         yield [
             "×".join(map(str, shape)),
             f"{plain:.2f}",
             *ratios,
-            f"{timed(TensorRegressor().fit, X, Y)[0] / one:.1f}×",
+            f"{timed(TensorRegressor().fit, X, Y[:, :10])[0] / one:.1f}×",
+            f"{timed(TensorRegressor('smooth').fit, X, Y)[0] / smooth:.1f}×",
         ]
 
 

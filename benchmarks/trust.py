@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import problems
 from benchmarks.measure import Table, each, timed
+from benchmarks.rivals.logistic import logistic
 from tensorhuber import TensorClassifier, TensorRegressor
 from tensorhuber.datasets import cross, simulate
 
@@ -131,15 +132,13 @@ def clean_responses(seed: int) -> Figures:
 
 
 def rare_class(seed: int) -> Figures:
-    from benchmarks.rivals import tuned
-
     rng = np.random.default_rng(seed)
     X = textured(rng, 6600, 12, (0.0, 1.0, 2.0)[seed % 3])
     score = X[:, 3:8, 4:8].mean(axis=(1, 2))
     latent = (1 + seed % 2) * score / score.std() + rng.logistic(size=6600)
     y = (latent > np.quantile(latent, 0.97)).astype(int)
     ours = TensorClassifier().fit(X[:600], y[:600]).decision_function(X[600:])
-    theirs = tuned.logistic(X[:600], y[:600], None, X[600:], "neg_log_loss")
+    theirs = logistic(X[:600], y[:600], None, X[600:], "neg_log_loss")
     losses = [np.logaddexp(0, (1 - 2 * y[600:]) * eta).mean() for eta in (ours, theirs)]
     return {"3% positives: log loss over that of tuned logistic regression": losses[0] / losses[1]}
 
@@ -179,7 +178,9 @@ def out_of_domain(data: Path | None) -> Table:
     ]
     X = meat["X"]
     changes = {
-        "shifted by one channel": np.column_stack([X[:, 1:], X[:, -1]]),
+        "shifted down a channel": np.column_stack([X[:, 1:], X[:, -1]]),
+        "shifted up a channel": np.column_stack([X[:, 0], X[:, :-1]]),
+        "rolled up a channel": np.roll(X, 1, axis=1),
         "a flat line": 0 * X + X.mean(axis=1, keepdims=True),
     }
     shifts += [

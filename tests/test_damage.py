@@ -171,9 +171,12 @@ def test_what_cannot_be_repaired_is_named(study, clean):
     with pytest.raises(ValueError, match="TensorRegressor"):
         KruskalRegressor().fit(X, y)
     X[[5, 9]] = np.nan
-    for call in (lambda: TensorRegressor().fit(X, y), lambda: clean.predict(Samples(X, Z))):
-        with pytest.raises(ValueError, match=r"no observed cell in rows 5, 9"):
-            call()
+    with pytest.raises(ValueError, match=r"no observed cell in rows 5, 9"):
+        TensorRegressor().fit(X, y)
+    with pytest.warns(UserWarning, match="2 with no observed cell"):
+        assert np.flatnonzero(np.isnan(clean.predict(Samples(X, Z)))).tolist() == [5, 9]
+    assert np.flatnonzero(np.isnan(clean.predict_interval(Samples(X, Z))[:, 0])).tolist() == [5, 9]
+    assert clean.diagnose(Samples(X, Z), y).query("verdict == 'empty'").index.tolist() == [5, 9]
     X[7, 1, 1] = np.inf
     with pytest.raises(ValueError, match="infinity in row 7"):
         TensorRegressor().fit(X, y)

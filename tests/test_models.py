@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal
 from sklearn.model_selection import KFold
 
 from tensorhuber import KruskalRegressor, Samples, TensorClassifier, TensorRegressor, load, save
+from tensorhuber.io import schema
 from tests.conftest import block_problem
 
 X, Z, y, B = block_problem(80, (6, 5), blur=0.8)
@@ -48,18 +49,48 @@ def test_a_loaded_model_is_the_same(tmp_path, model, target):
         assert loaded.summary() == model.summary()
         assert_array_equal(loaded.coef_std_, model.coef_std_)
     else:
+        assert loaded.diagnosis_.filter(regex="prediction|residual").isna().all(axis=None)
+        assert_frame_equal(loaded.diagnosis_.loc[:, "weight":], model.diagnosis_.loc[:, "weight":])
         assert_frame_equal(loaded.selection_, model.selection_)
         assert_frame_equal(loaded.diagnose(data, target), model.diagnose(data, target))
 
 
-@pytest.mark.parametrize("name", ["KruskalRegressor", "TensorRegressor", "TensorClassifier"])
-def test_saved_models_keep_opening(name):
-    model, known = load(SAVED / f"{name}-v1.npz"), np.load(SAVED / f"{name}-v1-outputs.npz")
-    for method, values in outputs(model, Samples(known["X"], known["Z"])).items():
-        if values.dtype.kind == "U":
-            assert_array_equal(values, known[method])
-        else:
-            assert_allclose(values, known[method], atol=1e-3)
+@pytest.mark.parametrize("name", [path.stem for path in sorted(SAVED.glob("*-v?.npz"))])
+def test_saved_models_keep_opening(tmp_path, name):
+    """The outputs are those of the release that wrote the file. A later screen may repair damage a little differently."""
+    model, known = load(SAVED / f"{name}.npz"), np.load(SAVED / f"{name}-outputs.npz")
+    header = json.loads(np.load(SAVED / f"{name}.npz")["header"].item())
+    assert {key for key in header.get("state", header.get("fitted")) if key.endswith("_")} <= vars(
+        model
+    ).keys()
+    save(model, tmp_path / "again.npz")
+    is_sound = (np.abs(known["X"]) < 10).reshape(len(known["X"]), -1).all(axis=1)
+    for opened in (model, load(tmp_path / "again.npz")):
+        for method, values in outputs(opened, Samples(known["X"], known["Z"])).items():
+            if values.dtype.kind == "U":
+                assert_array_equal(values, known[method])
+            else:
+                assert_allclose(values[is_sound], known[method][is_sound], rtol=1e-12, atol=1e-9)
+            if values.dtype.kind == "f" and method != "predict_interval":
+                assert_allclose(values, known[method], rtol=0.02, atol=0.03 * known[method].std())
+
+
+def test_a_file_holds_no_training_response(tmp_path):
+    model = TensorRegressor().fit(Samples(X, Z), y)
+    save(model, tmp_path / "model.npz")
+    columns = [
+        array
+        for array in np.load(tmp_path / "model.npz").values()
+        if array.shape == y.shape and array.dtype == float
+    ]
+    design = np.nan_to_num(np.column_stack([np.ones(len(y)), *columns]))
+    assert np.std(y - design @ np.linalg.lstsq(design, y)[0]) > 0.7 * y.std()
+
+
+def test_the_manual_names_every_field():
+    page = (SAVED.parents[1] / "docs/model-format.md").read_text(encoding="utf-8")
+    names = [name for _, fields in (*schema.ESTIMATORS.values(), *schema.RECORDS.values()) for name in fields]
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_other_files_are_refused(tmp_path):

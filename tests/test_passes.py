@@ -10,7 +10,8 @@ from tensorhuber import KruskalRegressor, Samples
 from tensorhuber._data import store as store_module
 from tensorhuber._data import thin
 from tensorhuber._data.designs import Contraction, Jacobian
-from tensorhuber._data.passes import correlations, scores
+from tensorhuber._data.passes import correlations, kernels, scores
+from tensorhuber._data.preparation import Preparation
 from tensorhuber._data.store import Store
 from tensorhuber._structures.cp import CP
 
@@ -78,3 +79,19 @@ def test_thin_products(n, count, cells):
     block, vectors, weights = (rng.normal(size=size) for size in [(n, cells), (count, cells), (count, n)])
     assert_allclose(thin.dots(block, vectors), block @ vectors.T, atol=1e-9)
     assert_allclose(thin.mixtures(weights, block), weights @ block, atol=1e-9)
+
+
+@pytest.mark.parametrize("limit", [20_000, None])
+def test_unused_cells_are_left_out_of_the_blocks(limit):
+    rng = np.random.default_rng(0)
+    X, ignored = rng.normal(size=(40, 60)), rng.random(60) < 0.7
+    preparation = Preparation(np.zeros(60), 1.0, ignored, True)
+    store = Store(Samples(X, memory_limit=limit), np.ones(40), np.float64, preparation=preparation)
+    seen, B, values = (X - X.mean(axis=0)) * ~ignored / store.unit, rng.normal(size=60), rng.normal(size=40)
+    assert set(store.blocks.map(lambda block, _: block.shape[1])) == {(~ignored).sum()}
+    assert_allclose(scores(store, B), seen @ B)
+    assert_allclose(correlations(store, values), values @ seen, atol=1e-12)
+    parts = [slice(25), slice(25, 60)]
+    assert_allclose(
+        kernels(store, np.negative, parts), [seen[:, part] @ seen[:, part].T for part in parts], atol=1e-9
+    )

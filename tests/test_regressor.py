@@ -5,7 +5,7 @@ import pytest
 from numpy.linalg import norm
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import GroupKFold, PredefinedSplit, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, TimeSeriesSplit
 
 from tensorhuber import KruskalRegressor, Samples, TensorRegressor, datasets
 from tests.conftest import block_problem, low_rank_problem, rms, scores
@@ -103,7 +103,10 @@ def test_groups_stop_copies_from_flattering_the_fit():
         rng.normal(size=(30, 9, 9))[groups] + 0.01 * rng.normal(size=(120, 9, 9)),
         rng.normal(size=30)[groups],
     )
-    assert TensorRegressor("smooth").fit(X, y).scale_ < 0.2
+    assert TensorRegressor("smooth", cv=KFold(10, shuffle=True, random_state=0)).fit(X, y).scale_ < 0.2
+    with pytest.warns(UserWarning, match="the 120 form 30 groups"):
+        assert TensorRegressor("smooth").fit(X, y).scale_ > 0.5
+    assert TensorRegressor("smooth").fit(X, y, groups=groups).scale_ > 0.5
     for cv in (None, 3, GroupKFold(3)):
         assert TensorRegressor("smooth", cv=cv).fit(Samples(X, groups=groups), y).scale_ > 0.5
 
@@ -262,3 +265,24 @@ def test_a_fill_value_in_a_covariate():
     model = TensorRegressor().fit(Samples(X, Z), y)
     assert_allclose(model.covariate_coef_, 1, atol=0.4)
     assert model.damaged_[0] == 1
+
+
+@pytest.mark.parametrize("shape", [(14, 12), (7, 6, 5)])
+def test_factors_describe_the_blend(shape):
+    B = 1.0 * (np.indices(shape).sum(axis=0) % 7 < 3)
+    X, Z, y = datasets.simulate(B, 250, seed=0)
+    model = TensorRegressor().fit(Samples(X, Z), y)
+    assert norm(model.to_tensorly().to_tensor() - model.coef_) <= 0.05 * norm(model.coef_)
+    assert model.rank_ == model.factors_[0].shape[1] > 2
+
+
+def test_a_derivative_prior_ignores_wandering_baselines():
+    rng = np.random.default_rng(0)
+    y, peak = rng.normal(size=560), np.exp(-((np.arange(300) - 140) ** 2) / 8)
+    X = 0.4 * np.outer(y, peak) + rng.normal(size=(560, 300)).cumsum(axis=1).cumsum(axis=1) / 10
+    model, ridge = (
+        TensorRegressor("smooth").fit(X[:60], y[:60]),
+        RidgeCV(np.logspace(-4, 6, 30)).fit(X[:60], y[:60]),
+    )
+    assert "derivative" in model.selection_.sort_values("weight")["setting"].iloc[-1]
+    assert rms(model.predict(X[60:]) - y[60:]) < 0.8 * rms(ridge.predict(X[60:]) - y[60:])

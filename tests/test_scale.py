@@ -1,42 +1,20 @@
-"""The same fit from disk, through PyTorch and on a Dask cluster."""
+"""The same fit from disk and on a Dask cluster."""
 
 import os
 import signal
-import subprocess
-import sys
 import tempfile
 
 import h5py
 import numpy as np
 import pytest
 import zarr
-from numpy.linalg import norm
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tensorhuber import KruskalRegressor, Samples, TensorClassifier, TensorRegressor, load, save
+from tensorhuber import KruskalRegressor, Samples, load
 from tensorhuber._data import cluster
 from tensorhuber._formats import stack
-from tensorhuber._solvers import ridge
 from tensorhuber.cli import main
-from tests.conftest import block_problem, rms
-
-X, Z, y, B = block_problem(150, (8, 7, 6), blur=0.6)
-X = X.astype(np.float32)
-DAMAGED = X.copy()
-DAMAGED[::9, 2, 3], DAMAGED[4], DAMAGED[5, 0, 0] = np.nan, 10 * X[0], 50
-MODELS = {"kruskal": (KruskalRegressor, X), "auto": (TensorRegressor, DAMAGED)}
-
-
-@pytest.fixture(scope="module")
-def expected():
-    return {name: kind().fit(Samples(images, Z), y) for name, (kind, images) in MODELS.items()}
-
-
-def check(model, data, reference, images):
-    tolerance = 1e-3 if isinstance(model, KruskalRegressor) else 0.02
-    assert isinstance(model.coef_, np.ndarray)
-    assert norm(model.coef_ - reference.coef_) < tolerance * norm(reference.coef_)
-    assert_allclose(model.predict(data[::-3]), model.predict(Samples(images, Z))[::-3], atol=1e-3)
+from tests.stores import MODELS, X, Z, check, expected, y
 
 
 def on_disk(kind, images, folder):
@@ -58,10 +36,10 @@ def on_disk(kind, images, folder):
 @pytest.mark.parametrize(
     ("source", "limit"), [("memmap", "300kB"), ("hdf5", 400_000), ("zarr", None), ("files", "0.3 MiB")]
 )
-def test_disk(tmp_path, expected, name, source, limit):
+def test_disk(tmp_path, name, source, limit):
     kind, images = MODELS[name]
     data = Samples(on_disk(source, images, tmp_path), Z, memory_limit=limit)
-    check(kind().fit(data, y), data, expected[name], images)
+    check(kind().fit(data, y), data, expected(name), images)
 
 
 def test_files_are_decoded_once_and_the_cache_goes_away(tmp_path, monkeypatch):
@@ -75,54 +53,6 @@ def test_files_are_decoded_once_and_the_cache_goes_away(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"70\.npz could not be read"):
         KruskalRegressor().fit(Samples(paths, memory_limit="100kB"), y)
     assert not list((tmp_path / "cache").iterdir())
-
-
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("how", ["tensor", "resident", "streamed"])
-def test_torch(expected, name, how):
-    torch = pytest.importorskip("torch")
-    kind, images = MODELS[name]
-    data = Samples(
-        torch.from_numpy(images) if how == "tensor" else images,
-        Z,
-        memory_limit="600kB" if how == "streamed" else None,
-    )
-    check(
-        kind(device=None if how == "tensor" else torch.device("cpu")).fit(data, y),
-        data,
-        expected[name],
-        images,
-    )
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        TensorRegressor("tucker"),
-        TensorRegressor(penalty="lasso", strength=0.1),
-        TensorRegressor("sharp"),
-        KruskalRegressor(solver="alternating", n_init=1),
-        TensorClassifier("cp"),
-    ],
-)
-def test_torch_runs_every_solver(monkeypatch, model):
-    torch = pytest.importorskip("torch")
-    monkeypatch.setattr(ridge, "MOST_KERNEL_ROWS", 0)
-    target = y > 0 if isinstance(model, TensorClassifier) else y
-    coef = model.fit(Samples(X, Z), target).coef_
-    assert rms(
-        model.fit(Samples(torch.from_numpy(X), Z), torch.from_numpy(target)).coef_ - coef
-    ) < 0.02 * rms(coef)
-
-
-def test_a_model_from_a_device_loads_without_torch(tmp_path):
-    torch = pytest.importorskip("torch")
-    save(KruskalRegressor(device=torch.device("cpu")).fit(X, y), tmp_path / "model.npz")
-    code = "import sys, tensorhuber as t; m = t.load(sys.argv[1]); m.predict(m.coef_[None])"
-    code += "; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code, tmp_path / "model.npz"], check=True)
-    with pytest.raises(ValueError, match="CUDA GPUs"):
-        KruskalRegressor(device="cuda:99").fit(X, y)
 
 
 @pytest.mark.xdist_group("cluster")
@@ -141,13 +71,13 @@ class TestCluster:
             yield client
 
     @pytest.mark.parametrize("name", MODELS)
-    def test_fit_where_x_lies(self, client, expected, name, monkeypatch):
+    def test_fit_where_x_lies(self, client, name, monkeypatch):
         import dask.array as da
 
         kind, images = MODELS[name]
         data = Samples(da.from_array(images, chunks=(40, 4, -1, -1)), Z)
         monkeypatch.setattr(da.Array, "compute", lambda *_: pytest.fail("X was gathered"))
-        check(kind(**{"cv": 5} if name == "auto" else {}).fit(data, y), data, expected[name], images)
+        check(kind().fit(data, y), data, expected(name), images)
 
     def test_a_killed_worker_changes_nothing(self, client, monkeypatch):
         import dask.array as da

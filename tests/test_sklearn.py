@@ -3,8 +3,10 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, train_test_split
 from sklearn.pipeline import make_pipeline
@@ -59,3 +61,40 @@ def test_rows_stay_together_and_x_is_not_copied(tmp_path):
     assert_array_equal(part.X[:, 0, 0], part.groups + 1)
     with pytest.raises(IndexError, match="rows only"):
         part[:, 0]
+
+
+def test_a_slice_pickles_only_its_own_rows():
+    data = Samples(np.random.default_rng(0).normal(size=(500, 20, 20)), np.arange(500))
+    stream = pickle.dumps(data[[7, 3]])
+    assert len(stream) < 10_000
+    assert_array_equal(pickle.loads(stream)[[1]].X, data.X[[3]])
+
+
+@pytest.mark.parametrize("kind", [TensorRegressor, TensorClassifier])
+def test_a_pipeline_routes_groups(problem, kind):
+    X, _, y, _ = problem
+    groups, y = np.arange(160) // 16, y > 3 if kind is TensorClassifier else y
+    expected = kind("smooth").fit(Samples(X, groups=groups), y).coef_
+    assert not np.allclose(kind("smooth").fit(X, y).coef_, expected)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(FunctionTransformer(), kind("smooth"))
+        search = GridSearchCV(pipeline, {}, cv=GroupKFold(2)).fit(X, y, groups=groups)
+    assert_allclose(search.best_estimator_[-1].coef_, expected)
+
+
+def test_text_covariates_are_indicators(problem):
+    X, Z, y, _ = problem
+    site = np.array(["North", "east ", "south", "north"] * 40)
+    table, numbers = (
+        pd.DataFrame({"z": Z[:, 0], "site": site}),
+        np.c_[Z[:, 0], site == "south", site == "east "],
+    )
+    y = y + 5 * (site == "south")
+    model = KruskalRegressor(2).fit(Samples(X, table), y)
+    assert model.covariate_names_ == ["z", "site=North", "site=south"]
+    expected = KruskalRegressor(2).fit(Samples(X, numbers), y).predict(Samples(X, numbers))
+    assert_allclose(model.predict(Samples(X[2::4], table[2::4])), expected[2::4], atol=0.02)
+    with pytest.raises(ValueError, match="'west', which is new to the model"):
+        model.predict(Samples(X, table.assign(site="west")))
+    with pytest.raises(ValueError, match="NaN in covariates, in row 0"):
+        model.predict(Samples(X, table.assign(site=[None, *site[1:]])))

@@ -203,3 +203,13 @@ def test_a_failure_leaves_earlier_results_whole(tmp_path, monkeypatch, failure, 
     monkeypatch.setattr(page, "render", fail)
     assert run(*fit, "z") == code
     assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
+def test_near_copies_without_signal_do_not_help(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    owners = rng.permutation(np.arange(120) // 4)
+    images = rng.normal(size=(30, 6, 6))[owners] + 0.05 * rng.normal(size=(120, 6, 6))
+    np.savez(tmp_path / "d.npz", X=images, y=rng.normal(size=30)[owners])
+    assert run("fit", tmp_path / "d.npz", "--method", "smooth", "--out", tmp_path / "out") == 0
+    assert summary(tmp_path)["verdicts"]["y"] != "help"
+    assert "near copies" in capsys.readouterr().out

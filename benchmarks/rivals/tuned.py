@@ -1,89 +1,113 @@
-"""Rivals as a careful user would run them: holes mean-filled, X centred and scaled, and tuned.
+"""Five rivals as a careful user would run them: holes mean-filled, X scaled, and tuned on inner folds.
 
-Each takes training X, y and groups (or None) and new X, and returns predictions.
+Each takes training X, Y as (N, columns), the inner splits and new X, and predicts Y. Classes come as indicators.
 """
 
 import warnings
 from collections.abc import Callable, Iterable
+from itertools import product
 
 import numpy as np
+from scipy.signal import savgol_filter
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
-from tensorly.regression import CP_PLSR, CPRegressor
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.preprocessing import KernelCenterer
 
 
-def prepared(X: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    centre = np.nansum(X, axis=0) / np.maximum((~np.isnan(X)).sum(axis=0), 1)
-    X, new = np.nan_to_num(X - centre), np.nan_to_num(new - centre)
-    return X / X.std(), new / X.std()
+def filled(X: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """The training samples and then the new ones."""
+    both = np.ma.masked_invalid(np.concatenate([X, new]))
+    return np.where(both.mask, both[: len(X)].mean(axis=0).filled(0), both.data)
 
 
-def flat(X: np.ndarray) -> np.ndarray:
-    return X.reshape(len(X), -1)
+def scaled(both: np.ndarray, n: int, by_cell: bool = False) -> np.ndarray:
+    """Flattened, centred and scaled by the first `n` rows."""
+    flat = both.reshape(len(both), -1)
+    deviations = flat[:n].std(axis=0)
+    deviations = deviations if by_cell else deviations.mean()
+    return (flat - flat[:n].mean(axis=0)) / np.where(deviations > 0, deviations, 1)
 
 
-def _inner(X: np.ndarray, groups: np.ndarray | None) -> list:
-    return list(
-        (KFold(4, shuffle=True, random_state=0) if groups is None else GroupKFold(4)).split(X, None, groups)
-    )
-
-
-def _tuned(predict: Callable, settings: Iterable, X, y, groups, new) -> np.ndarray:
-    (X, new), level, unit = prepared(X, new), y.mean(), y.std()
-    y, folds = (y - level) / unit, _inner(X, groups)
-
-    def error(setting) -> float:
-        return sum(np.abs(predict(setting, X[a], y[a], X[b]).ravel() - y[b]).sum() for a, b in folds)
-
-    with warnings.catch_warnings(action="ignore"):
-        return predict(min(settings, key=error), X, y, new).ravel() * unit + level
-
-
-def ridge(X, y, groups, new) -> np.ndarray:
-    X, new = map(flat, prepared(X, new))
-    folds = None if groups is None else _inner(X, groups)
-    return (
-        RidgeCV(np.logspace(-6, 3, 28) * X.shape[1], cv=folds, scoring="neg_mean_absolute_error")
-        .fit(X, y)
-        .predict(new)
-    )
-
-
-def pls(*data) -> np.ndarray:
-    def predict(count, X, y, new):
-        return PLSRegression(count, scale=False).fit(flat(X), y).predict(flat(new))
-
-    return _tuned(predict, range(1, min(12, data[0][0].size) + 1), *data)
-
-
-def cp_regressor(*data) -> np.ndarray:
-    def predict(setting, X, y, new):
-        model = CPRegressor(setting[0], reg_W=setting[1], n_iter_max=30, random_state=0, verbose=0)
-        return model.fit(X - X.mean(axis=0), y - y.mean()).predict(new - X.mean(axis=0)) + y.mean()
-
-    return _tuned(predict, [(rank, penalty) for rank in (1, 2, 3) for penalty in (1, 10, 100)], *data)
-
-
-def cp_plsr(*data) -> np.ndarray:
-    return _tuned(
-        lambda count, X, y, new: CP_PLSR(count).fit(X, y).predict(new), (1, 2, 3, 4, 6, 8, 12), *data
-    )
-
-
-def logistic(X, y, groups, new, scoring="roc_auc") -> np.ndarray:
-    """Scores, from the better of scaling all cells alike and scaling each one."""
-    X, new = map(flat, prepared(X, new))
-    splitter = StratifiedKFold(5, shuffle=True, random_state=0) if groups is None else StratifiedGroupKFold(5)
-    found = []
-    for scale in (1, np.where(X.std(axis=0) > 0, X.std(axis=0), 1)):
-        search = GridSearchCV(
-            LogisticRegression(max_iter=300), {"C": np.logspace(-4, 2, 7)}, cv=splitter, scoring=scoring
+def _best(views: Iterable[np.ndarray], path: Callable, Y: np.ndarray, splits: list) -> np.ndarray:
+    """`path` gives the predictions at each of its settings. The least inner error picks a view and a setting."""
+    lowest, chosen = np.inf, None
+    for view in views:
+        errors = sum(
+            np.square(path(view, Y, train, test) - Y[test]).sum(axis=(1, 2)) for train, test in splits
         )
-        with warnings.catch_warnings(action="ignore"):
-            search.fit(X / scale, y, **({} if groups is None else {"groups": groups}))
-        found.append((search.best_score_, search.decision_function(new / scale)))
-    return max(found, key=lambda pair: pair[0])[1]
+        if np.nanmin(errors) < lowest:
+            lowest, chosen = np.nanmin(errors), (view, np.nanargmin(errors))
+    view, setting = chosen
+    return path(view, Y, *np.split(np.arange(len(view)), [len(Y)]))[setting]
 
 
-REGRESSORS = {"RidgeCV": ridge, "PLS": pls, "CPRegressor": cp_regressor, "CP_PLSR": cp_plsr}
+def _kernel_ridge(kernel: np.ndarray, Y: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    centring, level = KernelCenterer().fit(kernel[train][:, train]), Y[train].mean(axis=0)
+    values, vectors = np.linalg.eigh(centring.transform(kernel[train][:, train]))
+    shrunk = 1 / (values.clip(0) + np.logspace(-7, 3, 31)[:, None] * values.clip(0).mean())
+    return (
+        centring.transform(kernel[test][:, train])
+        @ vectors
+        @ (shrunk[..., None] * (vectors.T @ (Y[train] - level)))
+        + level
+    )
+
+
+def _components(flat: np.ndarray, Y: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):
+        model = PLSRegression(min(25, int(0.6 * len(Y)), flat.shape[1]), scale=False, max_iter=20).fit(
+            flat[train], Y[train]
+        )
+    steps = model.transform(flat[test]).T[:, :, None] * model.y_loadings_.T[:, None]
+    return steps.cumsum(axis=0) + Y[train].mean(axis=0)
+
+
+def _narrowed(flat: np.ndarray) -> np.ndarray:
+    """The same distances between rows in no more columns than rows, which PLS cannot tell apart."""
+    return np.linalg.qr(flat.T, "r").T if flat.shape[1] > len(flat) else flat
+
+
+def ridge(X, Y, splits, new) -> np.ndarray:
+    views = (scaled(filled(X, new), len(X), by_cell) for by_cell in (False, True))
+    return _best((view @ view.T for view in views), _kernel_ridge, Y, splits)
+
+
+def pls(X, Y, splits, new) -> np.ndarray:
+    return _best([_narrowed(scaled(filled(X, new), len(X)))], _components, Y, splits)
+
+
+def pls_preprocessed(X, Y, splits, new) -> np.ndarray:
+    """It may also standardise each cell, or use SNV and Savitzky-Golay derivatives along the longest mode."""
+    both = np.moveaxis(filled(X, new), 1 + np.argmax(X.shape[1:]), -1)
+    spectra = [both, (both - both.mean(axis=-1, keepdims=True)) / (both.std(axis=-1, keepdims=True) + 1e-12)]
+    if (length := both.shape[-1]) >= 20:
+        window = min(length // 4 | 1, 15)
+        spectra += [savgol_filter(part, window, 2, deriv=order) for part, order in product(spectra, (1, 2))]
+    views = [scaled(both, len(X), by_cell=True), *(scaled(part, len(X)) for part in spectra)]
+    return _best(map(_narrowed, views), _components, Y, splits)
+
+
+def rbf(X, Y, splits, new) -> np.ndarray:
+    squares = [
+        euclidean_distances(scaled(filled(X, new), len(X), by_cell), squared=True)
+        for by_cell in (False, True)
+    ]
+    kernels = (
+        np.exp(-gamma * part / np.median(part)) for part, gamma in product(squares, (0.01, 0.1, 0.5, 2))
+    )
+    return _best(kernels, _kernel_ridge, Y, splits)
+
+
+def trees(X, Y, splits, new) -> np.ndarray:
+    train, test = np.split(filled(X, new).reshape(len(X) + len(new), -1), [len(X)])
+    tried = 1 + int(min(train.shape[1] / 3, 3 * np.sqrt(train.shape[1])))
+    return (
+        ExtraTreesRegressor(150, max_features=tried, random_state=0)
+        .fit(train, Y.squeeze())
+        .predict(test)
+        .reshape(len(new), -1)
+    )
+
+
+RIVALS = {"PLS": pls, "PLS, preprocessed": pls_preprocessed, "RBF": rbf, "Extra trees": trees}

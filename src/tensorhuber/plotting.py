@@ -200,7 +200,7 @@ def _label(axis: Any, name: str, coordinates: Array, length: int = 0) -> None:
     """Cells are drawn at their indices, so that any coordinates will do. In a montage they repeat."""
     size = len(coordinates)
     starts = np.arange(0, max(length, size), size + 1)
-    ticks: Array = MaxNLocator(max(6 // len(starts), 2), integer=True).tick_values(0, size - 1)
+    ticks = np.array(MaxNLocator(max(6 // len(starts), 2), integer=True).tick_values(0, size - 1))
     ticks = ticks[(ticks >= 0) & (ticks < size * (1 if len(starts) == 1 else 0.8))]
     axis.set_ticks(np.add.outer(starts, ticks).ravel())
     axis.set_major_formatter(

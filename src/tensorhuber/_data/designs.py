@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tensorhuber._arrays import Array, double, host, khatri_rao, like, product, space
+from tensorhuber._arrays import Array, DeviceArray, double, host, khatri_rao, like, product, space
 from tensorhuber._data.blocks import LocalBlocks
 from tensorhuber._data.store import Store
 
@@ -18,19 +18,19 @@ from tensorhuber._data.store import Store
 class Factored(Protocol):
     """A coefficient whose scores are linear in each of its factors."""
 
-    def contraction(self, template: Array, fused: bool = False) -> Callable[[Array], Array]:
+    def contraction(self, template: DeviceArray, fused: bool = False) -> Callable[[DeviceArray], DeviceArray]:
         """The function from a block like `template` to its rows of the Jacobian."""
 
 
 class Contraction:
     """The Jacobian of one block for the CP form, as a function: (n, cells) gives (n, R Σ I_d)."""
 
-    def __init__(self, factors: Sequence[Array], template: Array, fused: bool = False) -> None:
+    def __init__(self, factors: Sequence[Array], template: DeviceArray, fused: bool = False) -> None:
         self._factors = [like(template, np.ascontiguousarray(factor)) for factor in factors]
         self._rests = [khatri_rao(self._factors[mode:]) for mode in range(1, len(factors))]
         self._fused = fused
 
-    def __call__(self, block: Array) -> Array:
+    def __call__(self, block: DeviceArray) -> DeviceArray:
         n, (rank, size), xp = len(block), self._factors[0].shape, space(block)
         if not self._rests or not rank:
             return xp.tile(block, (1, rank))
@@ -43,7 +43,7 @@ class Contraction:
             partial = factor[:, None, :] @ partial
         return xp.concatenate([part.reshape(n, -1) for part in (*parts, partial)], axis=1)
 
-    def _both_sides(self, block: Array) -> tuple[Array, Array]:
+    def _both_sides(self, block: DeviceArray) -> tuple[Array, Array]:
         first, rest = self._factors[0], self._rests[0]
         if self._fused:
             from tensorhuber._data.fused import contract_both
@@ -67,7 +67,7 @@ class Jacobian:
         width = offset.shape[1]
         self.shape = store.n_samples, width + extra.shape[1]
 
-        def fill(block: Array, rows: slice, out: Array) -> None:
+        def fill(block: DeviceArray, rows: slice, out: DeviceArray) -> None:
             part = contract(columns.unpacked(block))
             part -= offset
             part *= gain
@@ -85,11 +85,11 @@ class Jacobian:
         values = like(self._template, values)
         return double(host(self._blocks.sum(lambda block, rows: values[rows] @ block[:, columns])))
 
-    def gram(self, weights: Array, columns: slice = slice(None)) -> Array:
+    def gram(self, weights: Array, columns: slice = slice(None)) -> DeviceArray:
         """Jᵀ diag(weights) J for some columns of J, on the device."""
         roots = like(self._template, np.sqrt(weights))[:, None]
 
-        def part(block: Array, rows: slice) -> Array:
+        def part(block: DeviceArray, rows: slice) -> DeviceArray:
             scaled = block[:, columns] * roots[rows]
             return scaled.T @ scaled
 
@@ -99,7 +99,7 @@ class Jacobian:
         """`gram` and `transpose_times` in one round."""
         roots, values = like(self._template, np.sqrt(weights))[:, None], like(self._template, values)
 
-        def part(block: Array, rows: slice) -> Array:
+        def part(block: DeviceArray, rows: slice) -> DeviceArray:
             scaled = block * roots[rows]
             return space(block).vstack([scaled.T @ scaled, values[rows] @ block])
 
@@ -111,6 +111,6 @@ class Jacobian:
         matrix = like(self._template, matrix)
         return double(self._blocks.join(lambda block, _: (product(block, matrix) ** 2).sum(axis=1)))
 
-    def whole(self) -> Array | None:
+    def whole(self) -> DeviceArray:
         """J itself, unless it lies on a cluster."""
         return self._blocks.read(slice(None)) if isinstance(self._blocks, LocalBlocks) else None

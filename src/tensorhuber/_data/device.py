@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorhuber._arrays import Array
+from tensorhuber._arrays import DeviceArray
 from tensorhuber._extras import needed
 
 
@@ -33,7 +33,7 @@ def find_device(setting: Any, own: Any) -> Any:
     return device
 
 
-def template_on(device: Any, dtype: DTypeLike) -> Array:
+def template_on(device: Any, dtype: DTypeLike) -> DeviceArray:
     """An empty array that stands for a place and a type."""
     template = np.empty(0, dtype)
     return template if device is None else needed("torch", "gpu", "A device").from_numpy(template).to(device)

@@ -18,7 +18,7 @@ from tensorhuber._data.store import Store, refuse_non_finite
 LARGE_OPERAND = 2**17
 
 
-def scores(store: Store, coefs: Array) -> Array:
+def scores(store: Store, coefs: DeviceArray) -> Array:
     """⟨B, X_i⟩ for every sample: (..., cells) gives (..., N)."""
     working = like(store.template, store.columns.packed(coefs.reshape(-1, store.n_cells)))
     working = working if coefs.ndim > 1 else working[0]
@@ -32,9 +32,11 @@ def scores(store: Store, coefs: Array) -> Array:
     return (raw - np.asarray(level, np.float64)[..., None]) * store.gain
 
 
-def correlations(store: Store, values: Array, stay: bool = False) -> Array:
+def correlations(store: Store, values: Array, stay: bool = False) -> DeviceArray:
     """Σ v_i X_i: (..., N) gives (..., cells)."""
-    working = like(store.template, (values if values.ndim < 3 else np.vstack(values)) * store.gain)
+    working = like(
+        store.template, (values.reshape(-1, store.n_samples) if values.ndim > 1 else values) * store.gain
+    )
     mix = thin.mixtures if (thin := _thin_kernels(store, working)) else product
     raw = store.blocks.sum(lambda block, rows: mix(working[..., rows], block), _is_large(store, working))
     raw = store.columns.unpacked(raw if stay else host(double(raw))).reshape(*values.shape[:-1], -1)
@@ -42,12 +44,12 @@ def correlations(store: Store, values: Array, stay: bool = False) -> Array:
     return raw
 
 
-def covariance_times(store: Store, probes: Array, weights: Array) -> Array:
+def covariance_times(store: Store, probes: DeviceArray, weights: Array) -> DeviceArray:
     """Σ w_i ⟨V, X_i⟩ X_i for each row V of `probes`, on the device, without holding all the scores."""
     offset, probes = (store.columns.packed(like(store.template, part)) for part in (store.offset, probes))
     working = like(store.template, weights * store.gain**2)
 
-    def part(block: Array, rows: slice) -> Array:
+    def part(block: DeviceArray, rows: slice) -> DeviceArray:
         centred = block - offset
         return product(product(probes, centred.T) * working[rows], centred)
 
@@ -97,7 +99,7 @@ def some_cells(samples: Samples, outside: Array, count: int = 256) -> Array:
     return values
 
 
-def row_scores(block: Array, coefs: Array, ignored: Array) -> Array:
+def row_scores(block: DeviceArray, coefs: Array, ignored: Array) -> Array:
     """(n, cells) and (q, cells) give (n, q), in float64 and row by row, so a batch cannot matter."""
     holes = np.flatnonzero(ignored)
     if is_tensor(block) and not holes.size:
@@ -119,11 +121,11 @@ def exact_scores(samples: Samples, coef: Array, ignored: Array) -> Array:
     return result
 
 
-def _is_large(store: Store, operand: Array) -> bool:
+def _is_large(store: Store, operand: DeviceArray) -> bool:
     return bool(operand.ndim > 1 and len(operand) * store.width > LARGE_OPERAND)
 
 
-def _thin_kernels(store: Store, operand: Array) -> Any:
+def _thin_kernels(store: Store, operand: DeviceArray) -> Any:
     """The module of compiled products if they beat BLAS here. Importing numba takes a while."""
     pays = store.repays_compiling and store.n_cells >= 256 and operand.ndim > 1 and 1 < len(operand) <= 12
     return import_module("tensorhuber._data.thin") if pays else None

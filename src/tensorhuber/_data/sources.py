@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from tensorhuber._arrays import Array, host, is_tensor
+from tensorhuber._arrays import Array, DeviceArray, host, is_tensor
 from tensorhuber._formats.files import open_image
 from tensorhuber._formats.stack import FileStack
 
@@ -68,7 +68,7 @@ def cell_type(source: Any) -> np.dtype:
     return np.dtype(host(source.new_empty(0)).dtype if is_tensor(source) else source.dtype)
 
 
-def read(source: Any, rows: slice | Array) -> Array:
+def read(source: Any, rows: slice | Array) -> DeviceArray:
     """Some rows, with NaN in masked cells. A tensor's stay on its device."""
     if is_encoded(source) and not isinstance(rows, slice):
         ordered, places = np.unique(rows, return_inverse=True)  # h5py takes only increasing rows.

@@ -92,7 +92,9 @@ def _mixtures(weights: Array, block: Array, out: Array) -> None:
 
 
 @compiled
-def _four_rows(block: Array, i: int, quarter: int, panel: slice) -> tuple[Array, ...]:
+def _four_rows(
+    block: Array, i: int, quarter: int, panel: slice
+) -> tuple[tuple[int, ...], Array, Array, Array, Array]:
     """The numbers of four rows a quarter apart, and their panels."""
     n, b, c, d = len(block), i + quarter, i + 2 * quarter, i + 3 * quarter
     return (i, b, c, d), block[i, panel], block[b % n, panel], block[c % n, panel], block[d % n, panel]

@@ -51,7 +51,7 @@ class Information:
             unit / store.unit,
             criterion.total,
             inside,
-            energy,
+            float(energy),
         )
 
     def linear_std(self) -> Array:

@@ -19,6 +19,7 @@ from tensorhuber._estimators.verdicts import Reading, diagnosis
 from tensorhuber._screening.inspection import covariate_ratio, inspect, usual_covariates
 from tensorhuber._selection import fitting
 from tensorhuber._selection.folds import deal
+from tensorhuber._selection.search import CAPPED
 from tensorhuber._selection.tasks import Task
 from tensorhuber._threads import own_threads
 
@@ -186,10 +187,10 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         checks.remember_inputs(self, X, data)
         self._keep(fitted, request, is_stacked, rows)
         self.ignored_, self._usual_covariates = (
-            screened.screen.ignored.reshape(shape),
+            screened.found.screen.ignored.reshape(shape),
             usual_covariates(data.Z),
         )
-        self._screen = screened.screen.with_signals(
+        self._screen = screened.found.screen.with_signals(
             *(maps.reshape(-1, outside.size) for maps in (self.pattern_, self.coef_))
         )
         eta = np.vstack([response.held_out for response in fitted]).T
@@ -205,7 +206,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
     ) -> None:
         shape = request.samples.shape[1:]
 
-        def listed(values: list[Any]) -> Any:
+        def listed(values: Any) -> Any:
             return values if is_stacked else values[0]
 
         def joined(parts: list[Array], *shape: int) -> Any:
@@ -229,7 +230,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         self.rank_ = listed([form and form.rank for form in forms])
         self.factors_ = listed([form and [factor.T.copy() for factor in form.factors] for form in forms])
         self.core_ = listed([getattr(form, "core", None) for form in forms])
-        table = [
+        table: list[dict[str, Any]] = [
             row
             | {
                 "response": index,
@@ -243,9 +244,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         ).astype(
             {"score": float, "evidence": float, "weight": float} | ({"response": int} if is_stacked else {})
         )
-        if capped := {
-            row["structure"] for row in table if row["weight"] and row.get("note") == "stopped at its cap"
-        }:
+        if capped := {row["structure"] for row in table if row["weight"] and row.get("note") == CAPPED}:
             warnings.warn(
                 f"The {' and '.join(sorted(capped))} fit stopped at its cap on iterations or on the rank, "
                 "so it may be short of its best. selection_ marks it. A smaller mask or a given rank can help.",

@@ -43,4 +43,5 @@ def write(path: Path, values: Array, _: Geometry) -> None:
     if path.suffix == ".npy":
         np.save(path, values)
     else:
-        np.savez(path, **{path.stem: values})
+        arrays: dict[str, Any] = {path.stem: values}
+        np.savez(path, **arrays)

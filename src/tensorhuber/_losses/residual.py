@@ -11,8 +11,8 @@ from tensorhuber._losses import huber
 from tensorhuber._losses.base import Loss
 
 LEAST_SCALE = 1e-6
-VALIDATION_C = 2.0
-HAMPEL = 3.0
+VALIDATION_C = 4.0
+HAMPEL = 4.0
 
 
 @dataclass(frozen=True)
@@ -140,9 +140,9 @@ class Mixture(_Rejecting):
         return np.array(self.shares)[:, None] / _WIDTHS * np.exp(np.maximum(e**2 / (-2 * _WIDTHS**2), -200))
 
 
-def hampel_weights(residuals: Array, weights: Array) -> Array:
-    """One up to three robust deviations, and zero from six, so that most samples keep their full weight."""
-    return np.clip(2 - np.abs(residuals) / (HAMPEL * robust_scale(residuals, weights)), 0, 1)
+def hampel_weights(residuals: Array, weights: Array, start: float = 0) -> Array:
+    """One up to `start` robust deviations, and zero from twice that, so that most samples keep their full weight."""
+    return np.clip(2 - np.abs(residuals) / ((start or HAMPEL) * robust_scale(residuals, weights)), 0, 1)
 
 
 def robust_scale(residuals: Array, weights: Array) -> float:

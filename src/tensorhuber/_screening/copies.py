@@ -52,9 +52,9 @@ def _pairs(cells: Array, rows: Array) -> Array | None:
     if len(rows) > MOST_COMPARED:
         found = []
         for half in np.array_split(rows[np.argsort(part @ (part[:64].T @ part[:64] @ part[0]))], 2):
-            found.append(pairs := _pairs(cells, half))
-            if pairs is None:
+            if (pairs := _pairs(cells, half)) is None:
                 return None
+            found.append(pairs)
         return np.hstack(found)
     reach = min(MOST_COPIES, len(rows) // 3)
     if reach < 3:

@@ -88,8 +88,8 @@ class Domain:
         return (distances / self.usual / (1 + CUTOFF * self.spread) ** (1 / POWER)).max(axis=1, initial=1)
 
     def including(self, distances: Array) -> "Domain":
-        """The domain with a deviation to spare beyond these images."""
-        farthest = (distances / self.usual).max(axis=0, initial=1) ** POWER - 1
+        """The domain with a deviation to spare beyond all but a hundredth of these images."""
+        farthest = np.quantile(distances / self.usual, 0.99, axis=0, method="lower") ** POWER - 1
         return replace(self, spread=np.maximum(self.spread, farthest / (CUTOFF - 1)))
 
     @cached_property

@@ -1,6 +1,7 @@
 """One pass of a screen over all samples, and what it makes of the covariates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ UNLIKE = 3.0
 
 @dataclass(frozen=True)
 class Inspection:
-    """For each sample, as in `Findings`. `outlyingness` and `scale_ratio` are those of `Domain`.
+    """What `screen` makes of each sample, as in `Findings`.
 
     With maps, also its (N, q) `scores` after repair, the `other_scores` of the reading that cannot be ruled
     out, and the `variances` that filling leaves in them.
@@ -34,10 +35,25 @@ class Inspection:
     scores: Array
     other_scores: Array
     variances: Array
-    outlyingness: Array
-    scale_ratio: Array
-    out_of_domain: Array
     patches: Patches
+    screen: Screen
+
+    @cached_property
+    def outlyingness(self) -> Array:
+        return self.screen.domain.outlyingness(self.distances)
+
+    @cached_property
+    def scale_ratio(self) -> Array:
+        return self.screen.domain.scale_ratio(self.distances) ** self.screen.detects
+
+    @cached_property
+    def out_of_domain(self) -> Array:
+        return (self.outlyingness > CUTOFF) & self.screen.detects & (self.missing < 1)
+
+    def in_domain(self) -> "Inspection":
+        """The same with a screen whose domain holds these images, unless they are absurd."""
+        domain = self.screen.domain.including(self.distances[self.scale_ratio < ABSURD])
+        return replace(self, screen=replace(self.screen, domain=domain))
 
 
 def inspect(
@@ -87,20 +103,8 @@ def inspect(
     if infinite.any():
         rows = name_rows(samples.row_numbers(infinite))
         raise ValueError(f"X contains infinity in {rows}. Mark such cells as NaN, and they will be filled.")
-    outlyingness = screen.domain.outlyingness(distances)
-    return Inspection(
-        missing,
-        replaced,
-        peaks,
-        distances,
-        scores[0],
-        scores[1],
-        scores[2],
-        outlyingness,
-        screen.domain.scale_ratio(distances) ** screen.detects,
-        (outlyingness > CUTOFF) & screen.detects & (missing < 1),
-        {row: patch for part in parts for row, patch in part[1].items()},
-    )
+    repairs = {row: patch for part in parts for row, patch in part[1].items()}
+    return Inspection(missing, replaced, peaks, distances, scores[0], scores[1], scores[2], repairs, screen)
 
 
 def _with_doubtful_fills(screen: Screen, found: Findings, maps: Array, scores: Array, others: Array) -> Array:

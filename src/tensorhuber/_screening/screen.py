@@ -72,11 +72,11 @@ class Screen:
     signals: Array
     detects: bool
 
-    def lenient(self, peaks: Array, distances: Array) -> "Screen":
-        """The screen for which these images are ordinary, and cells three times as extreme as theirs."""
-        limits = np.maximum(self.limits, 3 * peaks[peaks[:, 0] < ABSURD].max(axis=0, initial=0))
-        sound = distances[self.domain.scale_ratio(distances) < ABSURD]
-        return replace(self, limits=limits, domain=self.domain.including(sound))
+    def lenient(self, peaks: Array) -> "Screen":
+        """The screen for which three times these peaks are no damage, unless they are absurd."""
+        return replace(
+            self, limits=np.maximum(self.limits, 3 * peaks[peaks[:, 0] < ABSURD].max(axis=0, initial=0))
+        )
 
     def with_signals(self, patterns: Array, coefs: Array) -> "Screen":
         """The screen that knows the leading maps of a fit: more of what they show is no damage."""
@@ -167,7 +167,7 @@ class Screen:
             np.where(is_kept, holes, marks),
             chosen,
             others,
-            first.max(axis=2).T * flagged.any(axis=1)[:, None],
+            first.max(axis=2).T * flagged.any(axis=1, keepdims=True),
         )
 
     def _deviating(self, images: Array, holes: Array, scores: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from tensorhuber._arrays import Array, weighted_quantile
 from tensorhuber._losses.base import Loss, Working
 from tensorhuber._selection.scoring import Candidate, CVScorer
 
+# A candidate that predicts nothing keeps this trace of its map, and so a ranking.
 LEAST_CORRELATION = 0.01
 
 
@@ -53,6 +54,6 @@ def as_log_odds(candidate: Candidate, scorer: CVScorer, loss: Loss, has_intercep
     )
 
 
-def at_level(candidate: Candidate, scorer: CVScorer, level: float) -> Candidate:
+def at_level(candidate: Candidate, y: Array, weights: Array, level: float) -> Candidate:
     """A flexible fit holds a quantile's level on its training rows only."""
-    return candidate.affine(1, weighted_quantile(scorer.y - candidate.held_out, scorer.weights, level))
+    return candidate.affine(1, weighted_quantile(y - candidate.held_out, weights, level))

@@ -37,8 +37,9 @@ log = logging.getLogger(__name__)
 SINGLE_PRECISION_CELLS, MOST_DOUBLE_CELLS = 2**19, 2**25
 # The most rows for an eigendecomposition: where it gives candidates, and where it only checks a low-rank fit.
 PILOT_ROWS = 1200, 300
-# Standard errors by which raw X must predict better than repaired X.
-RAW_EVIDENCE = 1.5
+# Standard errors by which raw cells must win, since keeping them blunts the screen for good, and by which
+# images out of domain must lose before their weight is cut.
+EVIDENCE = 1.5
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,6 @@ class Response:
 class Reading:
     """X as one screen shows it."""
 
-    screen: Screen
     found: Inspection
     design: Design
     linear: Covariates
@@ -90,33 +90,30 @@ def fit(request: Request) -> tuple[Reading, list[Response], list[dict[str, Any]]
         # A fill value among the covariates stays wild, but no longer swamps the others' digits.
         middle, scale = usual_covariates(request.Z)
         request = replace(request, Z=request.Z.clip(middle - 1e9 * scale, middle + 1e9 * scale))
-    reading, rows = (
-        _read(request, learn_screen(request.samples, request.outside, request.ordered, request.detects)),
-        [],
-    )
-    found = reading.found
-    is_doubted = (found.replaced > 0) | found.out_of_domain
+    look = partial(inspect, samples=request.samples, device=request.device, patches=True)
+    found = look(learn_screen(request.samples, request.outside, request.ordered, request.detects))
+    reading, rows = _read(request, found), []
     log.info(
         "screening: %d samples repaired, %d out of domain",
         np.count_nonzero(found.replaced),
         found.out_of_domain.sum(),
     )
-    # A lesion looks like a cloud, and only a fit to the raw cells can tell them apart.
-    if is_doubted.sum() > RAW_EVIDENCE**2:
-        raw = _read(request, reading.screen.lenient(found.peaks, found.distances))
-        evidence = _evidence(request, raw, reading)
-        reading = raw if evidence > RAW_EVIDENCE else reading
-        note = f"{'used' if reading is raw else 'not used'}: {evidence:+.1f} standard errors from repaired X"
-        rows = [{"structure": "smooth", "setting": "raw X", "weight": 0.0, "note": note}]
-        del raw
+    # Only a fit that has seen what the screen doubts can tell a lesion from a cloud, or an extreme from junk.
+    for setting, doubted, needed, other in (
+        ("X out of domain at full weight", found.out_of_domain, -EVIDENCE, found.in_domain),
+        ("raw X", found.replaced, EVIDENCE, lambda: look(found.screen.lenient(found.peaks)).in_domain()),
+    ):
+        if np.count_nonzero(doubted) > EVIDENCE**2:
+            reading, note = _better(request, _read(request, other()), reading, needed)
+            rows.append({"structure": "smooth", "setting": setting, "weight": 0.0, "note": note})
     # The first response makes the decompositions that the others find ready.
     one, others = partial(_fit_response, request, reading), range(1, len(request.responses))
     responses = [one(0), *spread(one, others)]
     return replace(reading, found=_with_variances(request, reading, responses)), responses, rows
 
 
-def _read(request: Request, screen: Screen) -> Reading:
-    samples, found = request.samples, inspect(screen, request.samples, request.device, patches=True)
+def _read(request: Request, found: Inspection) -> Reading:
+    samples, screen = request.samples, found.screen
     if (found.missing == 1).any():
         rows = name_rows(samples.row_numbers(found.missing == 1))
         raise ValueError(
@@ -135,10 +132,8 @@ def _read(request: Request, screen: Screen) -> Reading:
     store = Store(
         samples, weights, _precision(request, screen), linear.has_constant, request.device, preparation
     )
-    most_rows = PILOT_ROWS[request.plan.structure in ("cp", "tucker")]
-    return Reading(
-        screen, found, Design(store, linear.basis, request.folds, request.ordered, most_rows), linear
-    )
+    most_rows = PILOT_ROWS[request.plan.is_low_rank]
+    return Reading(found, Design(store, linear.basis, request.folds, request.ordered, most_rows), linear)
 
 
 def _with_variances(request: Request, reading: Reading, responses: list[Response]) -> Inspection:
@@ -146,9 +141,7 @@ def _with_variances(request: Request, reading: Reading, responses: list[Response
     coefs, found = np.vstack([response.coef for response in responses]), reading.found
     variances = np.zeros((len(found.missing), len(coefs)))
     if len(rows := np.flatnonzero(found.missing + found.replaced)) and len(coefs) == len(responses):
-        variances[rows] = inspect(
-            reading.screen, request.samples[rows], request.device, coefs, True
-        ).variances
+        variances[rows] = inspect(found.screen, request.samples[rows], request.device, coefs, True).variances
     return replace(found, variances=variances)
 
 
@@ -159,20 +152,22 @@ def _precision(request: Request, screen: Screen) -> type:
     return np.float64 if cells < limit else np.float32
 
 
-def _evidence(request: Request, raw: Reading, repaired: Reading) -> float:
-    """By how many standard errors plain ridge predicts better from `raw`, where no one sample can decide."""
+def _better(request: Request, new: Reading, old: Reading, needed: float) -> tuple[Reading, str]:
+    """`new`, if plain ridge predicts better from it by the standard errors `needed`. No one sample can decide."""
     gains, task, weights = np.zeros(len(request.weights)), request.task, request.weights
     for response in request.responses[:10]:
-        y = task.loss.linearised(task.scaled(response, weights, raw.linear.has_constant)[0], weights)
+        y = task.loss.linearised(task.scaled(response, weights, new.linear.has_constant)[0], weights)
         factors = None if task.cleans else np.ones(len(weights))
         errors = [
             np.linalg.norm(np.atleast_2d(y - SmoothSearch(reading.design, y, factors).predictions()), axis=0)
-            for reading in (repaired, raw)
+            for reading in (old, new)
         ]
         scale = 2 * min(typical_size(values, weights) for values in errors) or 1.0
         gains += np.subtract(*np.log1p((np.array(errors) / scale) ** 2))
     gains *= weights
-    return float(gains.sum() / (np.linalg.norm(gains) or 1))
+    evidence = gains.sum() / (np.linalg.norm(gains) or 1)
+    reading, verb = (new, "used") if evidence > needed else (old, "not used")
+    return reading, f"{verb}: a gain of {evidence:+.1f} standard errors"
 
 
 def _fit_response(request: Request, reading: Reading, index: int) -> Response:
@@ -193,7 +188,7 @@ def _fit_response(request: Request, reading: Reading, index: int) -> Response:
     model = result.model
     working = np.atleast_2d(model.coef())
     # Smoothing spreads weight into cells that never vary, where nothing supports it. Factors must stay whole.
-    working *= ~store.ignored if plan.structure in ("cp", "tucker") else store.power > 0
+    working *= ~store.ignored if plan.is_low_rank else store.power > 0
     coef = working * gain
     linears = [
         linear.in_user_units(beta * unit, level - row @ store.centre)

@@ -61,7 +61,7 @@ class Folds:
 
     @property
     def is_tested(self) -> Array:
-        return self.testing.any(axis=0)
+        return self.testing.sum(axis=0) > 0
 
     def held_out(self, fitted: Array) -> Array:
         """From (fits, ..., N), each row's mean held-out prediction, or its fitted value if none holds it out."""

@@ -27,6 +27,8 @@ class LowRank:
     `states` has, for each fit made so far, one for each class. `ranks` has the first class's evidence for each rank.
     """
 
+    setting = "priors learned for each entry"
+
     def __init__(self, batch: Batch, structure: str, rank: int | tuple[int, ...] | None) -> None:
         self._batch, self._is_pinned, shape = batch, rank is not None, batch.store.shape
         self._parts = [replace(batch, y=y, loss=batch.loss.one_class) for y in np.atleast_2d(batch.y)]
@@ -44,7 +46,7 @@ class LowRank:
         grown = spread(
             lambda part: evidence.grow(part, fit, self._empty, self._limit, self._is_pinned), self._parts
         )
-        if fit in (0, len(self._batch) - 1) and (fit or not self.ranks):
+        if fit == len(self._batch) - 1 or not self.ranks:
             self.ranks = [(state.form.rank, state.evidence) for state in grown[0][1]]
         self.states[fit] = [
             evidence.polish(part, state) if polished else state
@@ -56,7 +58,7 @@ class LowRank:
         last = [self._rescued(part, index) for index, part in enumerate(self._parts)]
         # Rows that no fold holds out are judged by the fit of all rows, which must not flatter them.
         self.states[len(self._batch) - 1] = [replace(state, fitted=state.left_out) for state in last]
-        fits = self._gathered("priors learned for each entry")
+        fits = self._gathered(self.setting)
         is_capped = not self._is_pinned and any(
             np.max(state.form.rank) == evidence.MOST_RANK for state in last
         )

@@ -13,8 +13,7 @@ from tensorhuber._solvers.batch import Fits
 
 # From some rows and their linear predictors to the user's score, of which more is better.
 UserScorer = Callable[[Array, Array], float]
-PATIENCE = 1
-MIX = 0.5
+# The least gain in log-likelihood a sample that is worth another step. Ten times more cost a fifth on sparse maps.
 MARGIN = 1e-3
 
 
@@ -77,39 +76,43 @@ class CVScorer:
         values = self.loss.adapted(self.y, reference, self.weights).value(self.y, predictions) @ self.weights
         return values.reshape(len(predictions), -1).sum(axis=1) / self.weights.sum()
 
-    def best(self, predictions: Array) -> int:
-        errors = np.sqrt(np.abs(self.y - predictions)) @ self.weights
+    def best(self, predictions: Array, handicaps: Array | float = 0.0) -> int:
+        """Which is best. `handicaps` are in units of the whole log-likelihood."""
+        errors = np.abs(self.y - predictions) @ self.weights
         closest = predictions[errors.reshape(len(predictions), -1).sum(axis=1).argmin()]
-        return int(self.losses(predictions, closest).argmin())
+        return int(
+            (
+                self.losses(predictions, closest)
+                + (0 if self.user else handicaps / np.count_nonzero(self.weights))
+            ).argmin()
+        )
 
     def leader(self, candidates: list[Candidate]) -> Candidate:
         return candidates[self.best(np.array([candidate.held_out for candidate in candidates]))]
 
     def helps(self, new: Array, best: Array) -> bool:
         """The stopping rule: whether the even mix of `new` and `best` predicts better than `best` alone."""
-        mixed, alone = self.losses(np.array([MIX * new + (1 - MIX) * best, best]), best)
+        mixed, alone = self.losses(np.array([(new + best) / 2, best]), best)
         return bool(mixed < alone - MARGIN * (self.user is None))
 
     def is_within_error(self, new: Array, best: Array) -> bool:
-        """Whether `new` is worse than `best` by less than a standard error over groups (Breiman et al., 1984)."""
+        """Whether `new` is worse than `best` by less than a standard error (Breiman et al., 1984)."""
         if self.user:
             return not self.helps(best, new)
         values = self.loss.adapted(self.y, best, self.weights).value(self.y, np.array([new, best]))
-        gaps = np.atleast_2d(values[0] - values[1]).sum(axis=0) * self.weights
-        gaps = gaps[self.weights > 0] if self.folds.groups is None else np.bincount(self.folds.groups, gaps)
+        gaps = (np.atleast_2d(values[0] - values[1]).sum(axis=0) * self.weights)[self.weights > 0]
         return bool(gaps.sum() <= np.sqrt(len(gaps)) * gaps.std())
 
     def follow(
-        self, path: Iterable[Candidate], best: Candidate | None = None, patience: int = 0
+        self, path: Iterable[Candidate], best: Candidate, rival: Candidate | None = None, patience: int = 1
     ) -> Candidate:
-        """Walk a path while its steps help, and return the best of them and `best`."""
+        """Walk a path while its steps help the best of them so far, and the `rival` too. Returns that best."""
         idle = 0
         for step in path:
-            idle = 0 if best is None or self.helps(step.held_out, best.held_out) else idle + 1
-            best = step if best is None else self.leader([best, step])
-            if idle == (patience or PATIENCE):
+            helps = all(self.helps(step.held_out, other.held_out) for other in (best, rival) if other)
+            idle, best = 0 if helps else idle + 1, self.leader([best, step])
+            if idle == patience:
                 break
-        assert best
         return best
 
     def _user_score(self, user: UserScorer, predicted: Array) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorhuber._arrays import Array, typical_size, weighted_median
+from tensorhuber._arrays import Array, weighted_median
 from tensorhuber._data.passes import scores
 from tensorhuber._losses.residual import Huber, Squared, hampel_weights
 from tensorhuber._selection.design import Design
@@ -17,8 +17,9 @@ from tensorhuber._structures.smoothness import Smoothness
 WIDTHS = 1.5, 5.0, 15.0, 45.0
 SHORTEST_DIFFERENTIATED = 16
 CLEANINGS = 4
+# The log-likelihood that each weaker strength must gain. Near ties went to fits that extrapolate wildly.
+WEAKNESS = 1.0
 UNEVEN = 0.3
-FAMILIES = ["all", "long", "short", "d1", "d2", "std"]
 
 
 @dataclass(frozen=True)
@@ -51,20 +52,36 @@ class SmoothSearch:
         folds, weights = self._design.folds, self._design.store.weights
         tested = weights * self.factors * (folds.finer[1].any(axis=0) if folds.finer else 1)
         loss = Huber().validation if self._learns else Squared()
-        self._scorer = CVScorer(folds, self.y, tested, loss, user if whole.pilot is whole else None)
+        self._every_row = CVScorer(folds, self.y, tested, loss, user if whole.pilot is whole else None)
         self.candidates: list[Candidate] = []
         self._choices: dict[Candidate, Choice] = {}
-        # y with its far values moved to what the other samples predict, and at first only clipped.
+        # y with its far values moved to what the other samples predict, and at first to the median.
         self._cleaned = self.y
+        self._plausible = self.factors
         if self._learns:
             centre = weighted_median(self.y, weights)
-            reach = 4 * typical_size(self.y - centre, weights)
-            self._cleaned = self.y.clip(centre - reach, centre + reach)
+            self._plausible = self.factors = hampel_weights(self.y - centre, weights)
+            self._cleaned = centre + self.factors * (self.y - centre)
         self.leader = self._try(start or whole.plain)
 
     @property
     def choice(self) -> Choice:
         return self._choices[self.leader]
+
+    @property
+    def credence(self) -> Array:
+        """For all rows: low where y is far from its prediction and from the other y too.
+
+        Such a y is wrong, and would only add noise to a comparison. Any other large error may be the fit's fault.
+        """
+        credence = np.ones(self._whole.store.n_samples)
+        if self._learns:
+            credence[self._whole.pilot_rows] = np.maximum(np.maximum(self.factors, self._plausible), 1e-12)
+        return credence
+
+    @property
+    def _scorer(self) -> CVScorer:
+        return self._every_row.on(self.credence[self._whole.pilot_rows])
 
     def climb(self) -> None:
         """Follow each ladder of priors while it helps."""
@@ -74,7 +91,7 @@ class SmoothSearch:
             width = max(self.choice.settings.widths)
             rungs = [rung for rung in ladder if rung.derivative or max(rung.widths) >= width] or ladder[-1:]
             self._scorer.follow(map(self._try, rungs), self.leader)
-        if "std" in FAMILIES and power.any() and np.std(np.log(power[power > 0])) > UNEVEN:
+        if power.any() and np.std(np.log(power[power > 0])) > UNEVEN:
             for settings in dict.fromkeys([design.plain, replace(self.choice.settings, derivative=0)]):
                 self._try(replace(settings, standardised=True))
 
@@ -122,11 +139,12 @@ class SmoothSearch:
     def _tuned(self, spectral: Spectral, y: Array) -> tuple[int, Array]:
         """The best of every third strength, and then of its neighbours."""
         every = np.arange(len(spectral.strengths))
-        coarse = every[::3]
-        middle = coarse[self._scorer.best(spectral.held_out(y, coarse))]
-        steps = every[np.abs(every - middle) <= 1]
-        best = self._scorer.best(held_out := spectral.held_out(y, steps))
-        return int(steps[best]), held_out[best]
+        steps = every[::3]
+        for _ in range(2):
+            held_out = spectral.held_out(y, steps)
+            best = self._scorer.best(held_out, WEAKNESS * steps)
+            step, steps = int(steps[best]), every[np.abs(every - steps[best]) <= 1]
+        return step, held_out[best]
 
 
 def _ladders(shape: tuple[int, ...], ordered: tuple[bool, ...]) -> Iterator[list[Smoothness]]:
@@ -144,9 +162,7 @@ def _ladders(shape: tuple[int, ...], ordered: tuple[bool, ...]) -> Iterator[list
             for width in widths
         ]
 
-    for name, modes in dict(all=is_smooth, long=is_smooth & is_long, short=is_smooth & ~is_long).items():
-        if modes.any() and name in FAMILIES and (name == "all" or is_smooth.sum() > 1):
-            yield ladder(modes)
+    for modes in [is_smooth, is_long, is_smooth & ~is_long][: 3 if is_smooth.sum() > 1 else 1]:
+        yield ladder(modes)
     for derivative in (1, 2) if sizes[long] >= SHORTEST_DIFFERENTIATED else ():
-        if f"d{derivative}" in FAMILIES:
-            yield ladder(is_long, derivative)
+        yield ladder(is_long, derivative)

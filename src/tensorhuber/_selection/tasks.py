@@ -2,6 +2,8 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,10 +18,12 @@ from tensorhuber._selection.smooth import SmoothSearch
 
 log = logging.getLogger(__name__)
 
-# Under a robust loss a y this many typical sizes out is no different from any further out.
+# A y this many typical sizes out is no different from any further out, and leaves the others their digits.
 FARTHEST = 1e7
 # Standard errors by which X must predict the outliers. Real subgroups gave 7 to 10, and wrong values below 0.
 PREDICTABLE = 4.0
+# The robust deviations from which the loss starts to doubt a residual.
+SUSPECT = 2.5
 
 
 @dataclass(frozen=True)
@@ -31,113 +35,100 @@ class Task:
 
     loss: Loss
     cleans: bool = True
-    power: int = 0
-    n_folds: int = 5
+    power: ClassVar[int] = 0
+    n_folds: ClassVar[int] = 5
 
     def scaled(self, y: Array, weights: Array, centred: bool) -> tuple[Array, float, float]:
         """y in working units, with the level and the unit that were taken out."""
         return y, 0.0, 1.0
 
     def fit(self, design: Design, y: Array, plan: Plan, user: UserScorer | None) -> Result:
-        return self._finished(self._begun(design, y, plan, user))
+        return _finished(self.search(design, y, plan, user))
 
-    def _begun(
+    def search(
         self, design: Design, y: Array, plan: Plan, user: UserScorer | None, factors: Array | None = None
     ) -> Search:
-        def adopt(candidate: Candidate, scorer: CVScorer, is_squared: bool) -> Candidate | None:
-            return self._adopted(candidate, scorer, is_squared, design, plan)
-
-        factors = np.ones(y.shape[-1]) if factors is None else factors
-        search = Search(design, y, self.loss, plan, user, adopt, self.cleans, factors)
-        if plan.structure not in ("cp", "tucker"):
-            search.add_smooth()
-        return search
-
-    def _finished(self, search: Search) -> Result:
-        search.add_dear()
-        if search.plan.structure in ("auto", "smooth"):
-            search.add_empty()
-        return search.stacked()
+        factors = np.ones(y.shape[-1]) if factors is None and not self.cleans else factors
+        return Search(design, y, self.loss, plan, user, partial(self._adopted, design, plan), factors)
 
     def _adopted(
-        self, candidate: Candidate, scorer: CVScorer, is_squared: bool, design: Design, plan: Plan
+        self, design: Design, plan: Plan, found: Candidate, scorer: CVScorer, is_squared: bool
     ) -> Candidate | None:
-        return None if is_squared else candidate
+        return None if is_squared else found
 
 
-@dataclass(frozen=True)
+def _finished(search: Search) -> Result:
+    search.add_the_rest()
+    if search.plan.structure in ("auto", "smooth"):
+        search.add_empty()
+    return search.stacked()
+
+
 class Regression(Task):
     """A number, under the very loss that the user named."""
 
-    power: int = 2
+    power = 2
 
     def scaled(self, y: Array, weights: Array, centred: bool) -> tuple[Array, float, float]:
         level = weighted_median(y, weights) if centred else 0.0
         unit = typical_size(y - level, weights) or 1.0
-        if self.loss.is_linear and not self.cleans:
-            unit = max(unit, np.abs(y - level).max() / 1e3)
+        if self.loss.is_linear and not self.cleans:  # Least squares believes every y, so none may be cut off.
+            unit = max(unit, np.abs(y - level).max() / np.sqrt(FARTHEST))
         return np.clip((y - level) / unit, -FARTHEST, FARTHEST), level, unit
 
 
-@dataclass(frozen=True)
 class LeastSquares(Regression):
-    """A number for which fits of least squares stand, on cleaned y if the loss is robust."""
+    """A number for which the fits of least squares are candidates."""
 
     def _adopted(
-        self, candidate: Candidate, scorer: CVScorer, is_squared: bool, design: Design, plan: Plan
+        self, design: Design, plan: Plan, found: Candidate, scorer: CVScorer, is_squared: bool
     ) -> Candidate:
-        return candidate
+        return found
 
 
-@dataclass(frozen=True)
 class AutoRegression(LeastSquares):
     """Outliers that X predicts are a subgroup, or the values above a floor. Least squares then takes over."""
 
     def fit(self, design: Design, y: Array, plan: Plan, user: UserScorer | None) -> Result:
-        search = self._begun(design, y, plan, user)
+        search = self.search(design, y, plan, user)
         # Asking before the dear candidates saves fitting them twice, but they may uncover more.
-        factors = _believed(search, search.leader) if search.candidates else None
+        factors = _sparing_weights(search, search.leader) if search.candidates else None
         if factors is None:
-            result = self._finished(search)
-            factors = None if plan.strength or plan.structure == "smooth" else _believed(search, result.model)
-            if factors is None:
+            result, is_asked = _finished(search), plan.structure == "smooth" and design.pilot is design
+            if is_asked or plan.strength or (factors := _sparing_weights(search, result.model)) is None:
                 return result
         log.info("the images predict the outliers, so they are fitted by least squares")
-        squared = LeastSquares(Squared(), cleans=False)
-        result = squared._finished(squared._begun(design, y, plan, user, factors))
+        result = _finished(LeastSquares(Squared()).search(design, y, plan, user, factors))
         return replace(
-            result,
-            table=[row | {"note": row.get("note") or "X predicts the outliers"} for row in result.table],
+            result, table=[row | {"note": row["note"] or "X predicts the outliers"} for row in result.table]
         )
 
 
-def _believed(search: Search, fit: Candidate) -> Array | None:
+def _sparing_weights(search: Search, fit: Candidate) -> Array | None:
     """Robustness weights that spare the far residuals which X predicts, or None if it predicts none."""
-    design, residuals = search.design, search.y - fit.held_out
-    weights = design.store.weights
-    factors = hampel_weights(residuals, weights)
+    residuals, weights = search.scorer.y - fit.held_out, search.design.store.weights
+    factors = hampel_weights(residuals, weights, SUSPECT)
     signs = np.sign(residuals) * (1 - factors)
-    if np.abs(signs) @ weights < 3:
+    if np.count_nonzero(signs) < PREDICTABLE:
         return None
-    predicted = SmoothSearch(design, signs, np.ones(len(signs)), start=search.smoothness).predictions()
+    predicted = SmoothSearch(search.design, signs, np.ones(len(signs)), start=search.smoothness).predictions()
     left, right = (values - np.average(values, weights=weights) for values in (signs, predicted))
     if weights @ (left * right) <= PREDICTABLE * np.sqrt(
         weights @ left**2 * (weights @ right**2) / weights.sum()
     ):
         return None
     agreement = np.sign(residuals) * right
-    return np.where(
-        agreement > np.average(agreement, weights=np.abs(signs)) / 3, 1, np.maximum(factors, 1e-12)
-    )
+    is_spared = agreement > np.average(agreement, weights=np.abs(signs)) / 3
+    return np.where(is_spared, 1, np.maximum(hampel_weights(residuals, weights), 1e-12))
 
 
 @dataclass(frozen=True)
 class QuantileRegression(Regression):
-    power: int = 1
-    # The folds' errors set the level, so their fits should be nearly as good as that of all rows.
-    n_folds: int = 8
     cleans: bool = False
     level: float = 0.5
+    power = 1
+    # The folds' errors set the level, so their fits should be nearly as good as that of all rows.
+    n_folds = 8
 
     def fit(self, design: Design, y: Array, plan: Plan, user: UserScorer | None) -> Result:
         if plan.structure == "auto":
@@ -154,8 +145,7 @@ class QuantileRegression(Regression):
         else:
             model = (result := super().fit(design, y, plan, user)).model
         if design.store.centred and not plan.strength:
-            weights = design.store.weights * design.folds.is_tested
-            model = calibration.at_level(model, CVScorer(design.folds, y, weights, self.loss), self.level)
+            model = calibration.at_level(model, y, design.store.weights * design.folds.is_tested, self.level)
         return replace(result, model=model)
 
 
@@ -166,27 +156,23 @@ class Classification(Task):
     cleans: bool = False
 
     def fit(self, design: Design, y: Array, plan: Plan, user: UserScorer | None) -> Result:
-        weights, has_intercept = design.store.weights, design.store.centred
+        weights = design.store.weights
         shares, start = (y @ weights / weights.sum())[..., None], self.loss.start(y, weights)
-        # A probability's slope by its log odds, which is the first term of the way back to them.
+        # The slope of the log odds by the probability, which is the first term of the way back to them.
         gain = 1 / np.maximum(shares * (1 - shares if y.ndim == 1 else 1), 1e-9)
-        search = self._begun(
+        search = self.search(
             design, y, plan, user and (lambda rows, eta: user(rows, start + gain * (eta - shares)))
         )
-        search.add_dear()
+        search.add_the_rest()
         result = search.stacked()
         if plan.strength:
             return result
-        return replace(
-            result,
-            model=calibration.as_log_odds(
-                result.model.affine(gain, 0), search.scorer, self.loss, has_intercept
-            ),
+        model = calibration.as_log_odds(
+            result.model.affine(gain, 0), search.scorer, self.loss, design.store.centred
         )
+        return replace(result, model=model)
 
     def _adopted(
-        self, candidate: Candidate, scorer: CVScorer, is_squared: bool, design: Design, plan: Plan
+        self, design: Design, plan: Plan, found: Candidate, scorer: CVScorer, is_squared: bool
     ) -> Candidate:
-        return (
-            candidate if plan.strength else calibration.as_linear_fit(candidate, scorer, design.store.centred)
-        )
+        return found if plan.strength else calibration.as_linear_fit(found, scorer, design.store.centred)

@@ -6,7 +6,7 @@ entry, which lets a factor be zero here and flat there.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class State:
     evidence: float = -np.inf
     n_iter: int = 0
     converged: bool = True
-    left_out: Array | None = None
+    left_out: Array = field(default_factory=lambda: np.empty(0))
 
     @property
     def theta(self) -> Array:

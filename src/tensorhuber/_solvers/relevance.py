@@ -54,6 +54,7 @@ class Relevance:
 
     def __init__(self, batch: Batch, tiles: Tiles, strength: float, groups: Array | None) -> None:
         self._batch, self._tiles, self._strength, self._groups = batch, tiles, strength, groups
+        self.setting = f"relevance of {len(tiles.kernels)} tiles"
         self._found: dict[int, tuple[Array, ...]] = {}
 
     def fit(self, fit: int) -> Array:
@@ -97,7 +98,7 @@ class Relevance:
     def fits(self, fitted: Array) -> Fits:
         found = [self._found[fit] for fit in range(len(self._batch))]
         return Fits(
-            f"relevance of {len(self._tiles.kernels)} tiles",
+            self.setting,
             fitted,
             np.array([beta for *_, beta in found]),
             lambda which: np.array([self._tiles.coefs(*parts[:2]) for parts in found[which]]),
@@ -121,7 +122,9 @@ def tiling(shape: Sequence[int], ordered: Sequence[bool]) -> Array:
     for mode in np.argsort(shape, kind="stable"):
         if (shape[mode] <= SHORT or not ordered[mode]) and prod(counts) * shape[mode] <= MOST_TILES:
             counts[mode] = shape[mode]
-    while prod(counts) < N_TILES and (modes := [d for d, size in enumerate(shape) if ordered[d] and counts[d] < size]):
+    while prod(counts) < N_TILES and (
+        modes := [d for d, size in enumerate(shape) if ordered[d] and counts[d] < size]
+    ):
         counts[max(modes, key=lambda mode: shape[mode] / counts[mode])] += 1
     places = np.ix_(*[np.arange(size) * count // size for size, count in zip(shape, counts)])
     return np.ravel_multi_index(places, counts).ravel()

@@ -24,7 +24,8 @@ MOST_KERNEL_ROWS = 5000
 KERNEL_BYTES = 60
 SKETCH_ROWS = 256
 MOST_STEPS = 60
-REWEIGHTINGS = 4
+# Reweighting stops after this many rounds, or once the fit moves by this share of the noise's variance.
+REWEIGHTINGS, SETTLED = 4, 0.003
 
 
 class Ridge(ABC):
@@ -54,24 +55,17 @@ def path(
     predictions if there are any, and else from each fit's own.
     """
     works, fitted = batch.working_at(start, left_out), start
-    curvature = works[-1].weights.sum() / works[-1].base.sum()
+    curvatures = np.array([work.weights.sum() / work.base.sum() for work in works])
     for strength in strengths:
         for _ in range(REWEIGHTINGS):
-            ridge.weigh(
-                np.array([work.weights for work in works]),
-                np.full(len(works), strength * curvature * ridge.level),
-            )
+            ridge.weigh(np.array([work.weights for work in works]), strength * ridge.level * curvatures)
             fits = ridge.solve(np.array([work.targets for work in works]))
-            before, fitted, old = fitted, fits.fitted, works[-1]
+            old, moves, fitted = works[-1], fits.fitted[-1] - fitted[-1], fits.fitted
             works = [work.moved(eta, left_out) for work, eta in zip(works, fitted)]
             is_same = np.array_equal(old.weights, works[-1].weights) and np.array_equal(
                 old.targets, works[-1].targets
             )
-            if (
-                is_same
-                or np.mean((fitted[-1] - before[-1]) ** 2 @ old.weights)
-                < 0.003 * old.weights.sum() * old.loss.scale**2
-            ):
+            if is_same or np.mean(moves**2 @ old.weights) < SETTLED * old.weights.sum() * old.loss.scale**2:
                 break
         yield replace(fits, setting=f"strength {strength:.1g}")
 
@@ -157,6 +151,7 @@ class Primal(Ridge):
         self._rest = float((rest if prior.gains is None else rest * host(prior.gains) ** 2).mean())
         self.level = float(((self._roots**2).sum(axis=0) + self._rest) @ double(prior.spectrum)) or 1.0
         self._point: DeviceArray = None
+        self._image: Array = np.empty(0)
 
     def weigh(self, weights: Array, strengths: Array) -> None:
         self._weights, self._strengths = weights, like(self._store.template, strengths)[:, None]

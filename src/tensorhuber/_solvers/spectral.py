@@ -77,7 +77,10 @@ class Spectral:
         return duals, (y - duals @ self.kernel) @ self._to_beta.T
 
     def reweighted(self, y: Array, factors: Array, step: int) -> Array:
-        """The response whose fit is that of y with its weights times `factors`, few of which are below one."""
+        """y with each row moved to keep a share `factors` of its leave-one-out residual. Few may be below one.
+
+        The fit to the result is the fit to y without the rows whose factor is zero.
+        """
         rows = np.flatnonzero(factors < 1)
         if not len(rows):
             return y

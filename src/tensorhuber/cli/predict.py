@@ -43,7 +43,11 @@ def _columns(model: Any, samples: Samples, level: float) -> dict[str, Any]:
         table = model.diagnose(samples)
         verdicts = dict(table[["verdict", *DISTANCES]].items())
     if hasattr(model, "classes_"):
-        return {"prediction": table["prediction"], **probability_columns(model, model.predict_proba(samples)), **verdicts}
+        return {
+            "prediction": table["prediction"],
+            **probability_columns(model, model.predict_proba(samples)),
+            **verdicts,
+        }
     predictions = model.predict(samples)
     if hasattr(model, "predict_interval"):
         lower, upper = np.moveaxis(model.predict_interval(samples, level), -1, 0)

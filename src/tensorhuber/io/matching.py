@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tensorhuber._data.categories import tidy
 from tensorhuber._formats.files import MODULES, header_of, suffix_of
 from tensorhuber.io.tables import Table
@@ -89,7 +91,7 @@ def match(
 
 
 def require_distinct(table: Table, column: str) -> None:
-    if (empty := [not cell for cell in table.text(column)]) and any(empty):
+    if (empty := np.array([not cell for cell in table.text(column)])).any():
         raise ValueError(f"{table.where(column, empty)} is no id. Fill it in, or remove the row.")
     lines = defaultdict(list)
     for name, line in zip(table.text(column), table.lines):

@@ -74,7 +74,14 @@ def evaluate(
     level = model.quantile if getattr(model, "loss", "") == "quantile" else None
     columns: list[Any] = [...] if y.ndim == 1 else [np.s_[:, k] for k in range(len(responses))]
     evaluations = [
-        _judged(split, response, y[column], {name: values[column] for name, values in predictions.items()}, classes, level)
+        _judged(
+            split,
+            response,
+            y[column],
+            {name: values[column] for name, values in predictions.items()},
+            classes,
+            level,
+        )
         for response, column in zip(responses, columns)
     ]
     diagnosis = pd.concat(tables).sort_index() if tables else None
@@ -84,7 +91,9 @@ def evaluate(
 def _diagnosis(model: Any, samples: Samples, y: Array, rows: Array) -> pd.DataFrame:
     """A class that the fold never saw cannot fit."""
     known = np.isin(y[rows], model.classes_) if is_classifier(model) else np.ones(len(rows), bool)
-    table = model.diagnose(samples[rows], y[rows] if known.all() else np.where(known, y[rows], model.classes_[0]))
+    table = model.diagnose(
+        samples[rows], y[rows] if known.all() else np.where(known, y[rows], model.classes_[0])
+    )
     table.loc[~known, ["weight", "verdict"]] = 0.0, "outlier"
     return table.set_axis(rows)
 

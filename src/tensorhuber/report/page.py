@@ -55,7 +55,9 @@ def render(results: Results) -> str:
         maps=maps,
         fits=fits,
         outliers=_picture(lambda ax: plotting.outlier_map(table, ax)) if is_screened else None,
-        distances=_picture(lambda ax: plotting.outlier_map(table, ax, distances=True)) if is_screened else None,
+        distances=_picture(lambda ax: plotting.outlier_map(table, ax, distances=True))
+        if is_screened
+        else None,
         n_suspects=len(suspects),
         suspects=_suspects(results, suspects),
         effects=list(zip(model.covariate_names_, model.covariate_coef_.T)),

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.stats import rankdata
 
 from tensorhuber._arrays import Array
+from tensorhuber._data.passes import some_cells
 from tensorhuber._data.samples import Samples
 from tensorhuber._estimators.checks import group_codes
-from tensorhuber._data.passes import some_cells
 from tensorhuber._screening.copies import copies_note, near_copies
 from tensorhuber._selection.folds import deal
 from tensorhuber.io.study import Study
@@ -40,7 +40,9 @@ def outer_splits(study: Study, samples: Samples, outside: Array, n_folds: int, s
         return [Split(f"{len(tests)} folds of whole groups", tests, groups)]
     if (copies := near_copies(samples, outside, labels)) is not None:
         tests = deal(n, n_folds, copies, labels, np.random.default_rng(seed))
-        return [Split(f"{len(tests)} folds that keep near copies together", tests, copies, copies_note(copies))]
+        return [
+            Split(f"{len(tests)} folds that keep near copies together", tests, copies, copies_note(copies))
+        ]
     shuffled = Split(f"{len(tests)} shuffled folds", tests, None)
     sketch = np.nan_to_num(some_cells(samples, outside))
     for places in (np.argsort(np.argsort(study.lines)), np.arange(n)):
