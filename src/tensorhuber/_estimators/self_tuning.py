@@ -183,19 +183,29 @@ class SelfTuning(LowRankMixin, BaseEstimator):
                 device,
                 scorer,
             )
-            screened, fitted, rows = fitting.fit(request)
+            screened, fitted, notes = fitting.fit(request)
         checks.remember_inputs(self, X, data)
-        self._keep(fitted, request, is_stacked, rows)
+        self._keep(fitted, request, is_stacked, notes)
         self.ignored_, self._usual_covariates = (
             screened.found.screen.ignored.reshape(shape),
             usual_covariates(data.Z),
         )
-        self._screen = screened.found.screen.with_signals(
+        eta, Y = np.vstack([response.held_out for response in fitted]).T, np.vstack(responses)
+        reading = Reading(
+            eta, screened.found, covariate_ratio(data.Z, self._usual_covariates) ** request.detects
+        )
+        # Damage widens an interval from that of a sound sample.
+        is_sound = request.folds.is_tested & ~reading.stands_out
+        rows = is_sound if 2 * is_sound.sum() > request.folds.is_tested.sum() else request.folds.is_tested
+        self._learn_errors(eta[rows], Y[:, rows], request.weights[rows])
+        if not screened.caps_images:
+            reading = replace(
+                reading, found=reading.found.in_domain((self._excess(reading, Y) <= 1).all(axis=1))
+            )
+        self._screen = reading.found.screen.with_signals(
             *(maps.reshape(-1, outside.size) for maps in (self.pattern_, self.coef_))
         )
-        eta = np.vstack([response.held_out for response in fitted]).T
-        reading = Reading(eta, screened.found, self._covariate_ratio(data.Z))
-        self._review(reading, np.vstack(responses), request, data.kept, is_stacked)
+        self._review(reading, Y, data.kept, is_stacked and len(responses) == len(Y))
 
     def _keep(
         self,
@@ -252,18 +262,12 @@ class SelfTuning(LowRankMixin, BaseEstimator):
                 stacklevel=4,
             )
 
-    def _review(
-        self, reading: Reading, Y: Array, request: fitting.Request, kept: Array, is_stacked: bool
-    ) -> None:
+    def _review(self, reading: Reading, Y: Array, kept: Array, has_columns: bool) -> None:
         """Set what the fit says of each training sample. Rows of weight zero were never seen."""
-        # Damage widens an interval from that of a sound sample.
-        is_sound = request.folds.is_tested & ~reading.stands_out
-        rows = is_sound if 2 * is_sound.sum() > request.folds.is_tested.sum() else request.folds.is_tested
-        self._learn_errors(reading.eta[rows], Y[:, rows], request.weights[rows])
         table, misfit = self._table(reading, Y)
         self.diagnosis_ = table.set_axis(np.flatnonzero(kept)).reindex(range(len(kept)))
         self.diagnosis_ = self.diagnosis_.fillna({"verdict": "left out", "weight": 0})
-        misfit = misfit if is_stacked and len(request.responses) == len(Y) else misfit[:, 0]
+        misfit = misfit if has_columns else misfit[:, 0]
         self.outliers_, self.damaged_ = np.zeros((len(kept), *misfit.shape[1:]), bool), np.zeros(len(kept))
         self.outliers_[kept] = misfit
         self.damaged_[kept] = np.where(
@@ -279,10 +283,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
             np.ascontiguousarray(Z)[:, None], self.covariate_coef_.reshape(len(coefs), Z.shape[1])
         )
         eta = np.where(found.missing[:, None] < 1, found.scores + linear + self.intercept_, np.nan)
-        return Reading(eta, found, self._covariate_ratio(Z))
-
-    def _covariate_ratio(self, Z: Array) -> Array:
-        return covariate_ratio(Z, self._usual_covariates) ** self._screen.detects
+        return Reading(eta, found, covariate_ratio(Z, self._usual_covariates) ** self._screen.detects)
 
     def _table(self, reading: Reading, Y: Array | None) -> tuple[pd.DataFrame, Array]:
         """The table of `diagnose`, and (N, responses): where y does not fit."""

@@ -98,7 +98,8 @@ class Student(_Rejecting):
 
 
 _WIDTHS = np.array([1.0, 2.5, 7, 20, 60])[:, None]
-_FAR = 150.0
+# Beyond this the tail is that of Cauchy. With a lighter one, gross outliers outweigh the evidence for a rank.
+_FAR = 60 * np.sqrt(2)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from tensorhuber._screening.screen import ABSURD, Findings, Screen
 
 # The screen goes over a part of a block several times, so the part should stay in the fastest caches.
 PART_CELLS = 2**17
-# The multiple of the usual orthogonal distance from which a fill is doubted. It takes dorrit from 1.2 to 0.2.
+# The multiple of the usual orthogonal distance from which a fill is doubted.
+# Without that doubt, saturated fluorescence spectra had three times the error.
 UNLIKE = 3.0
 
 
@@ -50,9 +51,9 @@ class Inspection:
     def out_of_domain(self) -> Array:
         return (self.outlyingness > CUTOFF) & self.screen.detects & (self.missing < 1)
 
-    def in_domain(self) -> "Inspection":
-        """The same with a screen whose domain holds these images, unless they are absurd."""
-        domain = self.screen.domain.including(self.distances[self.scale_ratio < ABSURD])
+    def in_domain(self, is_sound: Array) -> "Inspection":
+        """The same with a screen whose domain holds the sound images."""
+        domain = self.screen.domain.including(self.distances[is_sound & (self.scale_ratio < ABSURD)])
         return replace(self, screen=replace(self.screen, domain=domain))
 
 
@@ -82,7 +83,7 @@ def inspect(
                 values = np.where(found.marks, filled, host(block[found.rows]))
                 scores[:2, found.rows] = row_scores(values, maps, screen.ignored)
                 scores[1, found.rows] += (found.others - found.images) @ (maps / screen.factor).T
-                scores[:2, found.rows] = _with_doubtful_fills(screen, found, maps, *scores[:2, found.rows])
+                scores[0, found.rows] = _with_doubtful_fills(screen, found, maps, scores[0, found.rows])
             for column, coef in enumerate(maps if variances else ()):
                 scores[2, found.rows, column] = screen.model.imputation_variance(
                     found.marks, coef * screen.unit
@@ -107,22 +108,22 @@ def inspect(
     return Inspection(missing, replaced, peaks, distances, scores[0], scores[1], scores[2], repairs, screen)
 
 
-def _with_doubtful_fills(screen: Screen, found: Findings, maps: Array, scores: Array, others: Array) -> Array:
+def _with_doubtful_fills(screen: Screen, found: Findings, maps: Array, scores: Array) -> Array:
     """Filling an image unlike the training ones is a guess, so it may not make a score more extreme."""
-    fills = np.vecdot((found.images * found.marks)[:, None], maps / screen.factor)
-    modest = np.clip(
-        maps @ screen.centre, np.minimum(scores, scores - fills), np.maximum(scores, scores - fills)
+    usual, fills = (
+        maps @ screen.centre,
+        np.vecdot((found.images * found.marks)[:, None], maps / screen.factor),
     )
-    belief = (
-        np.minimum(UNLIKE * screen.domain.usual[1] / np.maximum(found.distances[found.rows, 1:2], 1e-6), 1)
-        ** 2
-    )
-    return np.array([scores + (1 - belief) * (modest - scores), others])
+    distance = found.distances[found.rows, 1:2] / (UNLIKE * screen.domain.usual[1])
+    guess = fills * (1 - np.maximum(distance, 1) ** -2)
+    rest = np.clip(usual, np.minimum(scores, scores - guess), np.maximum(scores, scores - guess)) - usual
+    # What is left is uncertain by as much as the guess, and is shrunk as by James and Stein.
+    return np.where(guess != 0, usual + rest**3 / np.maximum(rest**2 + guess**2, 1e-300), scores)
 
 
-def leverage_weights(found: Inspection, covariate_ratio: Array) -> Array:
+def leverage_weights(found: Inspection, covariate_ratio: Array, caps_images: bool = True) -> Array:
     """Mallows's weights, from X alone: no sample has more leverage than one at the edge of the domain."""
-    ratio = np.maximum(found.scale_ratio, covariate_ratio)
+    ratio = np.maximum(found.scale_ratio**caps_images, covariate_ratio)
     return (np.maximum(1 - found.missing - found.replaced, 0.01) / ratio) ** 2 * (found.scale_ratio < ABSURD)
 
 

@@ -24,7 +24,7 @@ FARTHEST = 1e6
 ABSURD = 1e3
 MOST_ROUNDS = 6
 # An image with more deviating cells than this is out of domain as a whole, and is not repaired.
-MOST_REPLACED = 0.4
+MOST_REPLACED = 0.75
 # A region of damage extends over neighbours with this z-score: DetectDeviatingCells' own cutoff.
 RAISED = 2.576
 # Of what a repair would remove, the share that training does not explain. It was at most 0.12 for overdoses
@@ -153,9 +153,10 @@ class Screen:
         first = self.z_scores(images)
         marks, repaired = self._deviating(images, holes, first)
         flagged = marks & ~holes
-        # The margin of a cloud is flagged too, and on a small image it is a large share.
-        count = np.maximum((flagged & (first[0] > RAISED)).sum(axis=1), flagged.sum(axis=1) / 2)
-        is_whole = count > max(MOST_REPLACED * (~self.ignored).sum(), 1)
+        # A repair that leaves an image out of domain has not found what is wrong with it.
+        after = self.domain.distances(repaired, row_squares(repaired))
+        is_foreign = (self.domain.outlyingness(after) > CUTOFF) & (first[0].max(axis=1) < ABSURD)
+        is_whole = is_foreign | (flagged.sum(axis=1) > MOST_REPLACED * (~self.ignored).sum())
         rest = images - images @ self._known.T @ self._known
         removed = row_squares((images - repaired) * flagged)
         unexplained = row_squares(rest * flagged) / np.where(removed > 0, removed, np.inf)

@@ -39,7 +39,7 @@ SINGLE_PRECISION_CELLS, MOST_DOUBLE_CELLS = 2**19, 2**25
 PILOT_ROWS = 1200, 300
 # Standard errors by which raw cells must win, since keeping them blunts the screen for good, and by which
 # images out of domain must lose before their weight is cut.
-EVIDENCE = 1.5
+EVIDENCE = 2.0
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,12 @@ class Response:
 
 @dataclass(frozen=True)
 class Reading:
-    """X as one screen shows it."""
+    """X as one screen shows it. Unless it `caps_images`, those out of domain have their full weight."""
 
     found: Inspection
     design: Design
     linear: Covariates
+    caps_images: bool
 
 
 def fit(request: Request) -> tuple[Reading, list[Response], list[dict[str, Any]]]:
@@ -99,20 +100,21 @@ def fit(request: Request) -> tuple[Reading, list[Response], list[dict[str, Any]]
         found.out_of_domain.sum(),
     )
     # Only a fit that has seen what the screen doubts can tell a lesion from a cloud, or an extreme from junk.
-    for setting, doubted, needed, other in (
-        ("X out of domain at full weight", found.out_of_domain, -EVIDENCE, found.in_domain),
-        ("raw X", found.replaced, EVIDENCE, lambda: look(found.screen.lenient(found.peaks)).in_domain()),
-    ):
-        if np.count_nonzero(doubted) > EVIDENCE**2:
-            reading, note = _better(request, _read(request, other()), reading, needed)
-            rows.append({"structure": "smooth", "setting": setting, "weight": 0.0, "note": note})
+    if found.out_of_domain.any():
+        reading, note = _better(request, _read(request, found, caps_images=False), reading, -EVIDENCE)
+        rows.append({"setting": "X out of domain at full weight", "note": note})
+    if np.count_nonzero(found.replaced) > EVIDENCE**2:
+        raw = look(found.screen.lenient(found.peaks))
+        reading, note = _better(request, _read(request, raw, caps_images=False), reading, EVIDENCE)
+        rows.append({"setting": "raw X", "note": note})
+    rows = [row | {"structure": "smooth", "weight": 0.0} for row in rows]
     # The first response makes the decompositions that the others find ready.
     one, others = partial(_fit_response, request, reading), range(1, len(request.responses))
     responses = [one(0), *spread(one, others)]
     return replace(reading, found=_with_variances(request, reading, responses)), responses, rows
 
 
-def _read(request: Request, found: Inspection) -> Reading:
+def _read(request: Request, found: Inspection, caps_images: bool = True) -> Reading:
     samples, screen = request.samples, found.screen
     if (found.missing == 1).any():
         rows = name_rows(samples.row_numbers(found.missing == 1))
@@ -120,7 +122,7 @@ def _read(request: Request, found: Inspection) -> Reading:
             f"X has no observed cell in {rows}: all that the model uses are NaN. Drop those samples."
         )
     ratio = covariate_ratio(request.Z, usual_covariates(request.Z)) ** request.detects
-    weights = request.weights * leverage_weights(found, ratio)
+    weights = request.weights * leverage_weights(found, ratio, caps_images)
     linear = Covariates.of(request.Z, weights, request.fit_intercept)
     blanks = dict.fromkeys(
         np.flatnonzero(found.scale_ratio >= ABSURD).tolist(), Patch.of(~screen.ignored, screen.centre)
@@ -133,7 +135,9 @@ def _read(request: Request, found: Inspection) -> Reading:
         samples, weights, _precision(request, screen), linear.has_constant, request.device, preparation
     )
     most_rows = PILOT_ROWS[request.plan.is_low_rank]
-    return Reading(found, Design(store, linear.basis, request.folds, request.ordered, most_rows), linear)
+    return Reading(
+        found, Design(store, linear.basis, request.folds, request.ordered, most_rows), linear, caps_images
+    )
 
 
 def _with_variances(request: Request, reading: Reading, responses: list[Response]) -> Inspection:

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from tensorhuber._arrays import Array
-from tensorhuber._losses.base import Working
 from tensorhuber._solvers import evidence, penalised
 from tensorhuber._solvers.batch import Batch, Fits
 from tensorhuber._solvers.evidence import State
@@ -55,7 +54,7 @@ class LowRank:
         return np.reshape([state.fitted for state in self.states[fit]], self._batch.y.shape)
 
     def fits(self, _: Array) -> Fits:
-        last = [self._rescued(part, index) for index, part in enumerate(self._parts)]
+        last = self.states[len(self._batch) - 1]
         # Rows that no fold holds out are judged by the fit of all rows, which must not flatter them.
         self.states[len(self._batch) - 1] = [replace(state, fitted=state.left_out) for state in last]
         fits = self._gathered(self.setting)
@@ -107,19 +106,6 @@ class LowRank:
             all(state.converged for state in states[-1]),
             forms[-1],
         )
-
-    def _rescued(self, part: Batch, index: int) -> State:
-        """The fit of all rows, or where that is stuck far above a fold's, one that carries on from the fold's."""
-        *folds, whole = (self.states[fit][index] for fit in range(len(part)))
-
-        def moved(state: State) -> State:
-            return replace(state, work=Working.at(part.loss, part.y, part.weights[-1], state.fitted))
-
-        def cost(state: State) -> float:
-            return float(np.average(state.work.loss.value(part.y, state.fitted), weights=part.weights[-1]))
-
-        start = min(map(moved, folds), key=cost)
-        return evidence.polish(part, start) if cost(start) < cost(moved(whole)) - 0.3 else whole
 
     def _strength_of_noise(self, penalty: Penalty) -> float:
         state, n = self.states[len(self._batch) - 1][0], self._batch.store.n_samples

@@ -15,6 +15,8 @@ from tensorhuber._solvers.batch import Fits
 UserScorer = Callable[[Array, Array], float]
 # The least gain in log-likelihood a sample that is worth another step. Ten times more cost a fifth on sparse maps.
 MARGIN = 1e-3
+# A candidate for classes that predicts nothing keeps this trace of its map, and so a ranking.
+LEAST_CORRELATION = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,20 +59,41 @@ class Candidate:
 
 @dataclass(frozen=True)
 class CVScorer:
-    """It compares held-out predictions of `y`: by the `user`'s scorer if there is one, and else by `loss`."""
+    """It compares held-out predictions of `y`: by the `user`'s scorer if there is one, and else by `loss`.
+
+    Where only their direction matters, as for classes, it first `rescales` each to fit y.
+    """
 
     folds: Folds
     y: Array
     weights: Array
     loss: Loss
     user: UserScorer | None = None
+    rescales: bool = False
 
     def on(self, is_kept: Array) -> "CVScorer":
         """The scorer of some rows."""
         return replace(self, weights=self.weights * is_kept)
 
+    def line(self, predicted: Array) -> tuple[float, Array]:
+        """The gain and shift that fit y best. The gain stays positive, and so keeps the ranking."""
+        share = self.weights / self.weights.sum()
+        level, centre = ((values @ share)[..., None] for values in (self.y, predicted))
+        y, eta = self.y - level, predicted - centre
+        cross, energy, total = (
+            np.sum(left * right @ share) for left, right in ((y, eta), (eta, eta), (y, y))
+        )
+        gain = max(cross, LEAST_CORRELATION * np.sqrt(energy * total)) / energy if energy > 1e-20 else 1.0
+        return gain, level - gain * centre
+
+    def rescaled(self, predicted: Array) -> Array:
+        gain, shift = self.line(predicted)
+        return gain * predicted + shift
+
     def losses(self, predictions: Array, reference: Array) -> Array:
         """The mean loss of each of several `predictions`, at the scale of the errors of `reference`."""
+        if self.rescales:
+            predictions, reference = np.array([*map(self.rescaled, predictions)]), self.rescaled(reference)
         if self.user:
             return np.array([-self._user_score(self.user, predicted) for predicted in predictions])
         values = self.loss.adapted(self.y, reference, self.weights).value(self.y, predictions) @ self.weights

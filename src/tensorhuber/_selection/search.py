@@ -77,7 +77,13 @@ class Search:
         self.smoothness, weights = design.plain, np.ones(y.shape[-1]) if factors is None else factors
         if not plan.is_low_rank:
             linear, is_scored = loss.linearised(y, design.store.weights), loss.validation.is_linear
-            self._smooth = SmoothSearch(design, linear, factors, user if is_scored else None)
+            self._smooth = SmoothSearch(
+                design,
+                linear,
+                factors,
+                user if is_scored else None,
+                rescales=is_scored and not loss.is_linear,
+            )
             self._smooth.climb()
             self.smoothness, weights = self._smooth.choice.settings, weights * self._smooth.credence
             log.info("smooth: %s", self._smooth.leader.setting)

@@ -45,6 +45,7 @@ class SmoothSearch:
         factors: Array | None,
         user: UserScorer | None = None,
         start: Smoothness | None = None,
+        rescales: bool = False,
     ) -> None:
         self._whole, self._design, rows = whole, whole.pilot, whole.pilot_rows
         self.y, self._learns = y[..., rows], factors is None
@@ -52,7 +53,9 @@ class SmoothSearch:
         folds, weights = self._design.folds, self._design.store.weights
         tested = weights * self.factors * (folds.finer[1].any(axis=0) if folds.finer else 1)
         loss = Huber().validation if self._learns else Squared()
-        self._every_row = CVScorer(folds, self.y, tested, loss, user if whole.pilot is whole else None)
+        self._every_row = CVScorer(
+            folds, self.y, tested, loss, user if whole.pilot is whole else None, rescales
+        )
         self.candidates: list[Candidate] = []
         self._choices: dict[Candidate, Choice] = {}
         # y with its far values moved to what the other samples predict, and at first to the median.

@@ -22,11 +22,11 @@ from tensorhuber._structures.form import Form
 
 GROWING_STEPS = 10
 POLISHING_STEPS = 16
+# Without these, the error on electricity demand was 2% higher.
+CONVEX_STEPS = 4
 MOST_RANK = 12
 # A further component must raise the log evidence by this much.
 LEAST_GAIN = 3.0
-# How strongly an entry's precision is held to its vector's.
-KINSHIP = 0.05
 COVARIATE_PRECISION = 1e-4
 # What to try in turn: a step's length, and the share that is kept of its idle part.
 SHORTENINGS = (1, 1), (1, 0.3), (1, 0.05), (0.5, 0.05), (0.15, 0)
@@ -71,10 +71,10 @@ def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple
     patience = 1 if len(batch.store.shape) <= 2 else 2
     for count in range(1, limit + 1):
         residuals = state.work.targets - state.fitted
-        component = next_component(batch.store, residuals, state.work.weights, batch.ordered)
+        component = next_component(batch.store, residuals, state.work.weights)
         state = _with_form(batch, state, *state.form.grown(component))
         if not path and batch.convex is not batch:
-            state = improve(batch, state, 4)
+            state = improve(batch, state, CONVEX_STEPS)
             state = replace(state, work=Working.at(batch.loss, work.y, work.base, state.fitted))
         state = improve(batch, state, 3 if pinned and count < limit else GROWING_STEPS)
         path.append(state)
@@ -149,8 +149,7 @@ class _Descent:
             _learned(precision, gain[:width], size, self._owners, self._local)
             for precision, gain, size in zip((old.values, old.links), removed, sizes)
         )
-        is_still = self._local and self._weights @ (fitted - old.fitted) ** 2 < 0.3
-        self._calm = self._calm + 1 if is_still or abs(evidence - old.evidence) < 0.5 else 0
+        self._calm = self._calm + 1 if abs(evidence - old.evidence) < 0.5 else 0
         self.state = replace(
             new,
             work=work.moved(fitted, work.loss.tempered(work.y, left_out, variance)),
@@ -179,11 +178,9 @@ def improve(batch: Batch, state: State, steps: int, local: bool = False) -> Stat
 def _learned(precision: Array, removed: Array, squares: Array, owners: Array, local: bool) -> Array:
     """Fellner and Schall's update: the degrees of freedom that a weight holds, over the energy it meets."""
     freedom, energy = np.maximum(precision * removed, 1e-9), precision * squares
-    if not local:
-        ratio = np.bincount(owners, freedom) / (np.bincount(owners, energy) + 1e-12)
-        return np.minimum(precision * ratio.clip(0.3, 2)[owners], 1e16)
-    live = precision > 0
-    logs = np.log(np.where(live, precision, 1))
-    typical = np.exp(np.bincount(owners, logs) / np.maximum(np.bincount(owners, live), 1))[owners]
-    ratio = (freedom + KINSHIP) / (energy + KINSHIP * np.exp(logs) / typical)
-    return np.minimum(precision * ratio.clip(0.3, 3), 1e16)
+    ratio = (
+        freedom / (energy + 1e-12)
+        if local
+        else (np.bincount(owners, freedom) / (np.bincount(owners, energy) + 1e-12))[owners]
+    )
+    return np.minimum(precision * ratio.clip(0.3, 3 if local else 2), 1e16)

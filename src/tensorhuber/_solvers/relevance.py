@@ -22,7 +22,7 @@ SHORT = 8
 UPDATES = 8
 MOST_ROWS = 400
 # The degrees of freedom with which each tile's variance is held to the common one.
-SHRINKAGE = 0.5
+SHRINKAGE = 0.02
 
 
 class Tiles:

@@ -17,7 +17,6 @@ from tensorhuber._solvers.batch import Batch, Fits, Projection
 from tensorhuber._solvers.ridge import Ridge
 
 ITERATIONS = 12
-RELAXATION = 1.7
 VALUE_WEIGHT = 0.3
 # ADMM converges fastest when one iteration shrinks by this share of B's root mean square.
 THRESHOLD = 0.3
@@ -52,10 +51,7 @@ class _Split:
         self.dual = self.dual * rescale
 
     def shrink(self, coefs: DeviceArray) -> None:
-        xp, total = space(coefs), self.image(coefs) - self.values
-        total *= RELAXATION
-        total += self.values
-        total += self.dual
+        xp, total = space(coefs), self.image(coefs) + self.dual
         self.dual = xp.minimum(xp.maximum(total, self._low), self._high)
         total -= self.dual
         self.values = total
