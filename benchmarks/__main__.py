@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder of real data sets as NPZ files")
     parser.add_argument("--write", action="store_true", help="replace these suites' tables in the docs")
     options = parser.parse_args()
-    # The suites damage their data on purpose, so the warnings about it say nothing. Workers inherit the variable.
+    # The suites damage their data on purpose, so warnings say nothing. Workers inherit the variable.
     warnings.simplefilter("ignore", UserWarning)
     os.environ["PYTHONWARNINGS"] = "ignore::UserWarning"
     if unknown := set(options.suites) - set(SUITES):

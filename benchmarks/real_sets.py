@@ -1,4 +1,4 @@
-"""The default fit on 24 real data sets: its error beside five tuned rivals, and its time beside the first release."""
+"""The default fit on 24 real data sets: its error beside five tuned rivals, and its time beside 0.1.0."""
 
 import os
 import pickle

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy.ndimage import gaussian_filter
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from benchmarks import problems
 from benchmarks.measure import Table, each, timed
@@ -13,7 +14,7 @@ from benchmarks.rivals.logistic import logistic
 from tensorhuber import TensorClassifier, TensorRegressor
 from tensorhuber.datasets import cross, simulate
 
-SEEDS = range(700, 706)
+SEEDS = range(900, 912)
 Figures = dict[str, float]
 
 
@@ -41,7 +42,8 @@ def overdose(seed: int, shape: tuple[int, ...] = (16, 16)) -> Figures:
 
     y, new = rng.normal(1, 0.1, 150), np.repeat([0, 2.5, 4], 10)
     predicted = TensorRegressor().fit(images(y), y + 0.01 * rng.normal(size=150)).predict(images(new))
-    label = f"Amounts 0, 2.5 and 4 after 1.0 ± 0.1, in {'images' if len(shape) > 1 else 'spectra'}: worst relative error"
+    kind = "images" if len(shape) > 1 else "spectra"
+    label = f"Amounts 0, 2.5 and 4 after 1.0 ± 0.1, in {kind}: worst relative error"
     return {label: np.max(np.abs(predicted - new) / np.maximum(new, 1))}
 
 
@@ -207,8 +209,9 @@ def predict_cost(_: Path | None) -> Table:
         X, _, y = simulate(signal, n, seed=0, blur=blur)
         model, flat = TensorRegressor("smooth").fit(X[:300], y[:300]), X.reshape(n, -1)
         holed = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
-        read = timed(np.matmul, flat, flat[0], repeats=9)[0]
-        costs = (timed(model.predict, images, repeats=3)[0] / read for images in (X, holed))
+        with threadpool_limits(1):
+            read = timed(np.matmul, flat, flat[0], repeats=9)[0]
+            costs = [timed(model.predict, images, repeats=3)[0] / read for images in (X, holed)]
         yield [f"{'×'.join(map(str, X.shape))}, `blur={blur}`", *(f"{cost:.0f}" for cost in costs)]
 
 

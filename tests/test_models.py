@@ -57,7 +57,7 @@ def test_a_loaded_model_is_the_same(tmp_path, model, target):
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(SAVED.glob("*-v?.npz"))])
 def test_saved_models_keep_opening(tmp_path, name):
-    """The outputs are those of the release that wrote the file. A later screen may repair damage a little differently."""
+    """The outputs are those of the release that wrote the file. Repairs may differ a little."""
     model, known = load(SAVED / f"{name}.npz"), np.load(SAVED / f"{name}-outputs.npz")
     header = json.loads(np.load(SAVED / f"{name}.npz")["header"].item())
     assert {key for key in header.get("state", header.get("fitted")) if key.endswith("_")} <= vars(

@@ -1,6 +1,7 @@
 """Five rivals as a careful user would run them: holes mean-filled, X scaled, and tuned on inner folds.
 
-Each takes training X, Y as (N, columns), the inner splits and new X, and predicts Y. Classes come as indicators.
+Each takes training X, Y as (N, columns), the inner splits and new X, and predicts Y.
+Classes come as indicators.
 """
 
 import warnings
@@ -30,7 +31,7 @@ def scaled(both: np.ndarray, n: int, by_cell: bool = False) -> np.ndarray:
 
 
 def _best(views: Iterable[np.ndarray], path: Callable, Y: np.ndarray, splits: list) -> np.ndarray:
-    """`path` gives the predictions at each of its settings. The least inner error picks a view and a setting."""
+    """`path` gives the predictions at each of its settings. The least inner error wins."""
     lowest, chosen = np.inf, None
     for view in views:
         errors = sum(

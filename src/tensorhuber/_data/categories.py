@@ -39,7 +39,7 @@ def indicators(name: str, labels: Iterable[str], levels: list[str]) -> tuple[dic
 
 
 def has_text(column: pd.Series) -> bool:
-    """Whether it holds categories. A column that is mostly numbers does not, and its other cells are errors."""
+    """Whether it holds categories. In a column that is mostly numbers, any other cell is an error."""
     if pd.api.types.is_numeric_dtype(column.infer_objects()) or column.dtype.kind in "mM":
         return False
     known = column.dropna().astype(object)

@@ -29,7 +29,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
     Parameters
     ----------
     loss : {"auto", "logistic"}, default="auto"
-        "auto" learns the share of wrong labels, and gives them little weight. "logistic" believes every label.
+        "auto" learns the share of wrong labels, and gives them little weight. "logistic" believes all.
     class_weight : dict or "balanced", optional
         A factor on the weight of each class's samples.
     structure, rank, penalty, strength, positive, unordered, mask, screen, cv, scoring
@@ -128,7 +128,8 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
     def predict(self, X: Any) -> Array:
         """Return the most probable class.
 
-        It warns once if it has repaired samples or met some out of domain. An image with no observed cell gets NaN.
+        It warns once if it has repaired samples or met some out of domain.
+        An image with no observed cell gets NaN.
         """
         reading = self._read(X)
         reading.warn()
@@ -145,7 +146,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         )
         return factors
 
-    def _learn_errors(self, eta: Array, Y: Array, weights: Array) -> None:
+    def _learn_errors(self, eta: Array, Y: Array, weights: Array, groups: Array | None) -> None:
         self._frequencies = (_indicators(Y) @ weights + 0.5) / (weights.sum() + 1)
         self.scale_ = 1.0 if len(Y) == 1 else np.ones(len(Y))
 

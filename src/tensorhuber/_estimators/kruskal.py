@@ -165,7 +165,7 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         self._measure(
             HuberCriterion(data.y, data.weights, c, n_parameters), image + self._linear_part(data.Z)
         )
-        # Outliers that the criterion resists leave its scale below the spread of y, or near it without signal.
+        # A sound fit has a scale below the spread of y, or near it if there is no signal.
         if self.loss == "huber" and self.scale_ > BROKEN_SCALE * unit > 0:
             warnings.warn(
                 f"Gross outliers in y have broken the fit down: its scale is {self.scale_ / unit:.3g} times "

@@ -155,7 +155,8 @@ class TensorRegressor(RegressorMixin, SelfTuning):
     def predict(self, X: Any) -> Array:
         """Return ``<coef_, X> + Z @ covariate_coef_ + intercept_``, after repairing any damage in X.
 
-        It warns once if it has repaired samples or met some out of domain. An image with no observed cell gets NaN.
+        It warns once if it has repaired samples or met some out of domain.
+        An image with no observed cell gets NaN.
         """
         reading = self._read(X)
         reading.warn()
@@ -211,7 +212,7 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         return TASKS[self.loss]
 
     def _mean(self, eta: Array) -> Array:
-        return np.exp(np.minimum(eta, 700)) if self._is_counts else eta
+        return np.exp(np.minimum(eta, 300)) if self._is_counts else eta
 
     def _slopes(self, eta: Array) -> Array | float:
         return self._mean(eta) if self._is_counts else 1.0
@@ -220,11 +221,12 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         """Those of the residual model: a count's residual is Pearson's."""
         return np.sqrt(self._mean(eta) + 0.25) if self._is_counts else 1.0
 
-    def _learn_errors(self, eta: Array, Y: Array, weights: Array) -> None:
+    def _learn_errors(self, eta: Array, Y: Array, weights: Array, groups: Array | None) -> None:
         residuals = ((Y.T - self._mean(eta)) / self._units(eta)).T
         spreads = [typical_size(column - np.median(column), weights) for column in eta.T]
         self._residuals = [
-            ResidualModel.of(*parts, self.loss != "quantile") for parts in zip(residuals, eta.T, spreads)
+            ResidualModel.of(*parts, self.loss != "quantile", groups)
+            for parts in zip(residuals, eta.T, spreads)
         ]
         scales = [
             inlier_deviation(row - model.bias, weights) for row, model in zip(residuals, self._residuals)

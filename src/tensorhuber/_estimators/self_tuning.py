@@ -146,7 +146,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         """The table's predictions and residuals."""
         raise NotImplementedError
 
-    def _learn_errors(self, eta: Array, Y: Array, weights: Array) -> None:
+    def _learn_errors(self, eta: Array, Y: Array, weights: Array, groups: Array | None) -> None:
         """Keep what intervals and verdicts need of the held-out predictions of sound samples."""
         raise NotImplementedError
 
@@ -197,7 +197,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         # Damage widens an interval from that of a sound sample.
         is_sound = request.folds.is_tested & ~reading.stands_out
         rows = is_sound if 2 * is_sound.sum() > request.folds.is_tested.sum() else request.folds.is_tested
-        self._learn_errors(eta[rows], Y[:, rows], request.weights[rows])
+        self._learn_errors(eta[rows], Y[:, rows], request.weights[rows], request.folds.take(rows).groups)
         if not screened.caps_images:
             reading = replace(
                 reading, found=reading.found.in_domain((self._excess(reading, Y) <= 1).all(axis=1))
@@ -257,7 +257,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         if capped := {row["structure"] for row in table if row["weight"] and row.get("note") == CAPPED}:
             warnings.warn(
                 f"The {' and '.join(sorted(capped))} fit stopped at its cap on iterations or on the rank, "
-                "so it may be short of its best. selection_ marks it. A smaller mask or a given rank can help.",
+                "so it may be short of its best. A given rank or a stronger penalty can help.",
                 ConvergenceWarning,
                 stacklevel=4,
             )

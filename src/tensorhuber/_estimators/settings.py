@@ -105,7 +105,7 @@ def outside_mask(mask: Any, shape: tuple[int, ...]) -> Array:
 def with_copies_grouped(
     cv: Any, data: checks.Training, labels: Array | None, outside: Array
 ) -> checks.Training:
-    """Without groups or folds of the user's, near copies share a group, since tuning would reward memorising."""
+    """Unless the user gave groups or folds, near copies share a group, lest tuning reward memorising."""
     if data.samples.groups is not None or not isinstance(cv, Integral | None):
         return data
     if (groups := near_copies(data.samples, outside, labels)) is None:

@@ -20,7 +20,7 @@ NOISE_PRIOR = 10
 class Logistic(Loss):
     """Labels 0 and 1. A share `noise` of them was drawn at random, with the classes' `frequencies`.
 
-    Noise that follows the frequencies does not explain a rare class away. With `learns`, its share is learned.
+    Noise that follows the frequencies does not explain a rare class away. It `learns` that share.
     """
 
     noise: float = 0.0

@@ -11,8 +11,8 @@ from tensorhuber._losses import huber
 from tensorhuber._losses.base import Loss
 
 LEAST_SCALE = 1e-6
-VALIDATION_C = 4.0
-HAMPEL = 4.0
+# Robust deviations beyond which a held-out error is gross. At 1.345, fits that extrapolate wildly won.
+GROSS = 4.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Huber(Squared):
 
     @property
     def validation(self) -> Loss:
-        return Huber(c=VALIDATION_C)
+        return Huber(c=GROSS)
 
     def adapted(self, y: Array, predicted: Array, weights: Array) -> Self:
         return replace(self, scale=robust_scale(y - predicted, weights))
@@ -141,9 +141,9 @@ class Mixture(_Rejecting):
         return np.array(self.shares)[:, None] / _WIDTHS * np.exp(np.maximum(e**2 / (-2 * _WIDTHS**2), -200))
 
 
-def hampel_weights(residuals: Array, weights: Array, start: float = 0) -> Array:
-    """One up to `start` robust deviations, and zero from twice that, so that most samples keep their full weight."""
-    return np.clip(2 - np.abs(residuals) / ((start or HAMPEL) * robust_scale(residuals, weights)), 0, 1)
+def hampel_weights(residuals: Array, weights: Array, start: float = GROSS) -> Array:
+    """One up to `start` robust deviations, and zero from twice that."""
+    return np.clip(2 - np.abs(residuals) / (start * robust_scale(residuals, weights)), 0, 1)
 
 
 def robust_scale(residuals: Array, weights: Array) -> float:

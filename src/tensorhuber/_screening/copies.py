@@ -15,7 +15,7 @@ from tensorhuber._data.samples import Samples
 from tensorhuber._screening.screen import FALSE_ALARMS
 
 MOST_COPIES = 20
-# More samples are halved along a leading direction first, which keeps the time linear and most copies together.
+# More samples are halved along a leading direction first, so that the time stays linear.
 MOST_COMPARED = 1000
 # Copies lie this many times closer than the next sample, and at least this share of the samples has some.
 GAP, SHARE = 1.5, 0.25

@@ -1,4 +1,4 @@
-"""How far an image lies from the training ones, by the distances of MacroPCA (Hubert et al., 2019) and two more.
+"""How far an image lies from the training ones, as in MacroPCA (Hubert et al., 2019).
 
 The score distance is measured within the principal images, in their deviations. The orthogonal distance
 is what they leave, the root of the Q residual. Random probes give two more for almost nothing. The roughness

@@ -79,7 +79,7 @@ class _Conditional:
         self._model, self._marks = model, holes.astype(np.float32)
         self._residual, self._result = target * self._marks, np.zeros_like(target)
         self._enough, self._is_live = FILL_TOLERANCE * holes.sum(axis=1), np.ones(len(holes), bool)
-        # Scattered holes barely interact, and need no preconditioner. Wide ones gain from a root of the covariance.
+        # Scattered holes need no preconditioner. Wide ones gain from a root of the covariance.
         self._is_wide = 2 * (holes[:, 1:] & holes[:, :-1]).sum(axis=1) > holes.sum(axis=1)
 
     def solved(self) -> Array:

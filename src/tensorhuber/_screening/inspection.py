@@ -137,5 +137,5 @@ def usual_covariates(Z: Array) -> Array:
 
 
 def covariate_ratio(Z: Array, usual: Array) -> Array:
-    """How many times too far out each row's covariates lie. Skewed ones are common, so the cutoff is double."""
+    """How many times too far out each row's covariates lie. Many are skewed, so the cutoff is double."""
     return (np.abs(Z - usual[0]) / usual[1] / (2 * CUTOFF)).max(axis=1, initial=1)

@@ -88,7 +88,9 @@ def _fitted(
     seen, unseen = (images[::2], images[1::2]) if is_scarce else (images, images)
     model = ImageModel.learned(seen / marginal, unseen / marginal, shape)
     pulls = separable(np.abs(model.times(unseen / marginal)).mean(axis=0), shape)
-    conditional = (np.sqrt(2 / np.pi) * ~ignored / np.where(pulls > 0, pulls, np.inf)).astype(np.float32)
+    conditional = (
+        np.sqrt(2 / np.pi) * ~ignored / np.where(pulls > pulls.mean() / FARTHEST + 1e-20, pulls, np.inf)
+    ).astype(np.float32)
     domain = Domain.learned(
         images[:: -(-len(images) // PRINCIPAL_ROWS)],
         *probes(model, marginal, centre, marginal / unit * ~ignored),
@@ -138,7 +140,7 @@ def _limit(peaks: Array, ignored: Array) -> float:
 
 
 def _upper_end(values: Array) -> float:
-    """What a sound image passes at the rate `FALSE_ALARMS`, if the logs follow Gumbel's law, as those of peaks do.
+    """What a sound image passes at the rate `FALSE_ALARMS`, if the logs follow Gumbel's law.
 
     The law is fitted to the lower half, and then to all that it allows, so that damage does not move it.
     """

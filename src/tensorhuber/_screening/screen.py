@@ -30,7 +30,7 @@ RAISED = 2.576
 # Of what a repair would remove, the share that training does not explain. It was at most 0.12 for overdoses
 # and severe lesions, and at least 0.41 for clouds. Below the first limit the cells are kept, and below the
 # second both readings count.
-SIGNAL, DAMAGE = 0.25, 0.5
+SIGNAL, DAMAGE = 0.3, 0.5
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def as_linear_fit(candidate: Candidate, scorer: CVScorer, has_intercept: bool) -
 def as_log_odds(candidate: Candidate, scorer: CVScorer, loss: Loss, has_intercept: bool) -> Candidate:
     """Platt's scaling, with one gain for all classes.
 
-    The log of the gain and the intercepts have standard normal priors, which keep them finite on separable data.
+    The log of the gain and the intercepts have standard normal priors, so separable data leave them finite.
     """
     y, weights, eta = scorer.y, scorer.weights, candidate.held_out
     centre = (eta @ weights / weights.sum())[..., None]

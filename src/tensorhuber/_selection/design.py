@@ -1,4 +1,4 @@
-"""One reading of X with its covariates, weights and folds, and the decompositions that all responses share."""
+"""One reading of X with its covariates, weights and folds, and the decompositions that responses share."""
 
 from functools import cached_property
 

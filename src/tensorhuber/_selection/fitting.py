@@ -157,7 +157,7 @@ def _precision(request: Request, screen: Screen) -> type:
 
 
 def _better(request: Request, new: Reading, old: Reading, needed: float) -> tuple[Reading, str]:
-    """`new`, if plain ridge predicts better from it by the standard errors `needed`. No one sample can decide."""
+    """`new`, if plain ridge predicts better from it by the standard errors `needed`."""
     gains, task, weights = np.zeros(len(request.weights)), request.task, request.weights
     for response in request.responses[:10]:
         y = task.loss.linearised(task.scaled(response, weights, new.linear.has_constant)[0], weights)

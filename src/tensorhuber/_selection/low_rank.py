@@ -23,7 +23,8 @@ STRENGTHS = 10 ** np.arange(-2, 3, 0.4)
 class LowRank:
     """Each of several classes has factors of its own, and is first fitted against the rest.
 
-    `states` has, for each fit made so far, one for each class. `ranks` has the first class's evidence for each rank.
+    `states` has, for each fit made so far, one for each class.
+    `ranks` has the first class's evidence for each rank.
     """
 
     setting = "priors learned for each entry"

@@ -1,4 +1,4 @@
-"""The residual model: how large held-out errors are at each prediction. Intervals and verdicts both read it."""
+"""How large held-out errors are at each prediction. Intervals and verdicts both read it."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ FENCE_LEVELS, FENCE_REACH = (0.15, 0.5, 0.85), 4.0
 
 @dataclass(frozen=True)
 class ResidualModel:
-    """Errors are ``(y - prediction - bias) / scale``, and the scale is linear between `knots` of the prediction.
+    """Errors are ``(y - prediction - bias) / scale``, with a scale that is linear between `knots` of η.
 
     `errors` are the held-out ones, sorted by size, and beyond `fences` one is an outlier. `spread` is the
     deviation of the linear predictor.
@@ -29,28 +29,20 @@ class ResidualModel:
     spread: float
 
     @classmethod
-    def of(cls, residuals: Array, predicted: Array, spread: float, is_centred: bool) -> "ResidualModel":
+    def of(
+        cls, residuals: Array, predicted: Array, spread: float, is_centred: bool, groups: Array | None
+    ) -> "ResidualModel":
         """Unless `is_centred`, as for a quantile, the residuals have a bias."""
         bias = 0.0 if is_centred else float(np.median(residuals))
-        sizes, floor = np.abs(residuals - bias), 1e-6 * (np.ptp(predicted) or 1e-6)
-        bins = np.array_split(np.argsort(predicted), np.clip(len(sizes) // SMALLEST_BIN, 1, MOST_BINS))
-        clipped = [
-            np.minimum(sizes[rows], np.quantile(sizes[rows], 0.75, method="lower") + floor) + floor
-            for rows in bins
-        ]
-        logs = np.log([part.mean() for part in clipped])
-        # James and Stein's shrinkage leaves even noise with nearly one scale.
-        noise = np.mean([2 * part.var() / part.mean() ** 2 / len(part) for part in clipped])
-        kept = max(1 - 1.5 * noise / logs.var(ddof=1), 0) if np.ptp(logs) else 0
-        knots = np.array([np.median(predicted[rows]) for rows in bins])
-        scales = np.exp(logs.mean() + kept * (logs - logs.mean()))
+        sizes = np.abs(residuals - bias) + 1e-6 * (np.ptp(predicted) or 1e-6)
+        count = _effective_count(sizes, groups)
+        knots, scales = _scale_curve(sizes, predicted, count)
         errors = (residuals - bias) / np.interp(predicted, knots, scales)
         low, middle, high = np.quantile(errors, FENCE_LEVELS)
         reach = FENCE_REACH * np.maximum([middle - low, high - middle], max((high - low) / 2, 1))
-        sizes = np.sort(np.abs(errors))[
-            np.linspace(0, len(errors) - 1, min(len(errors), MOST_ERRORS)).astype(int)
-        ]
-        return cls(knots, scales, bias, sizes, middle + reach * [-1, 1], spread)
+        levels = np.linspace(0, 1, min(count, MOST_ERRORS) + 1)[1:]
+        kept = np.quantile(np.abs(errors), levels, method="inverted_cdf")
+        return cls(knots, scales, bias, kept, middle + reach * [-1, 1], spread)
 
     def scale(self, predicted: Array) -> Array:
         return np.interp(predicted, self.knots, self.scales)
@@ -67,6 +59,29 @@ class ResidualModel:
         errors = residuals - self.bias
         fences = np.where(errors > 0, self.fences[1], self.fences[0]) * self.scale(predicted)
         return np.abs(errors) / np.sqrt(fences**2 + FENCE_REACH**2 * variances)
+
+
+def _effective_count(sizes: Array, groups: Array | None) -> int:
+    """Errors that are alike within groups tell less: their number over Kish's design effect."""
+    if groups is None:
+        return len(sizes)
+    ranks = sizes.argsort().argsort() - (len(sizes) - 1) / 2
+    effect = max(np.square(np.bincount(groups, ranks)).sum() / max(ranks @ ranks, 1), 1)
+    return max(int(len(sizes) / effect), min(len(sizes), SMALLEST_BIN))
+
+
+def _scale_curve(sizes: Array, predicted: Array, count: int) -> tuple[Array, Array]:
+    """Winsorised means in bins of the prediction. James and Stein's shrinkage keeps even noise even."""
+    bins = np.array_split(np.argsort(predicted), np.clip(count // SMALLEST_BIN, 1, MOST_BINS))
+    parts = [np.minimum(sizes[rows], np.quantile(sizes[rows], 0.75, method="lower")) for rows in bins]
+    logs = np.log([part.mean() for part in parts])
+    noise = 3 * np.mean([part.var() / part.mean() ** 2 for part in parts]) * len(bins) / count
+    logs = logs.mean() + (max(1 - noise / logs.var(ddof=1), 0) if np.ptp(logs) else 0) * (logs - logs.mean())
+    # Noise that grows towards an end goes on growing in the outer half of the last bin.
+    padded = np.pad(logs, 1, "reflect")
+    ends = np.maximum(2 * logs[[0, -1]] - padded[[0, -1]], logs[[0, -1]])
+    knots = np.sort([*np.quantile(predicted, [0.01, 0.99]), *(np.median(predicted[rows]) for rows in bins)])
+    return knots, np.exp([ends[0], *logs, ends[1]])
 
 
 def inlier_deviation(residuals: Array, weights: Array) -> float:

@@ -13,15 +13,13 @@ from tensorhuber._solvers.batch import Fits
 
 # From some rows and their linear predictors to the user's score, of which more is better.
 UserScorer = Callable[[Array, Array], float]
-# The least gain in log-likelihood a sample that is worth another step. Ten times more cost a fifth on sparse maps.
-MARGIN = 1e-3
 # A candidate for classes that predicts nothing keeps this trace of its map, and so a ranking.
 LEAST_CORRELATION = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A structure at one setting: `held_out` predictions, and `beta` and `coef()` from the fit of all rows."""
+    """A structure at one setting: `held_out` predictions, and `beta` and `coef()` from all rows."""
 
     structure: str
     setting: str
@@ -46,7 +44,7 @@ class Candidate:
         )
 
     def affine(self, gain: Array | float, shift: Array | float) -> "Candidate":
-        """The same with its linear predictor times `gain`, plus `shift`. Only an intercept can take a shift."""
+        """The same with its linear predictor times `gain`, plus `shift`. A shift needs an intercept."""
         beta, coef = self.beta * gain, self.coef
         beta[..., :1] += shift
         form = self.form and [
@@ -116,7 +114,7 @@ class CVScorer:
     def helps(self, new: Array, best: Array) -> bool:
         """The stopping rule: whether the even mix of `new` and `best` predicts better than `best` alone."""
         mixed, alone = self.losses(np.array([(new + best) / 2, best]), best)
-        return bool(mixed < alone - MARGIN * (self.user is None))
+        return bool(mixed < alone)
 
     def is_within_error(self, new: Array, best: Array) -> bool:
         """Whether `new` is worse than `best` by less than a standard error (Breiman et al., 1984)."""
@@ -129,7 +127,7 @@ class CVScorer:
     def follow(
         self, path: Iterable[Candidate], best: Candidate, rival: Candidate | None = None, patience: int = 1
     ) -> Candidate:
-        """Walk a path while its steps help the best of them so far, and the `rival` too. Returns that best."""
+        """Walk a path while its steps help the best of them so far, and the `rival` too. Returns it."""
         idle = 0
         for step in path:
             helps = all(self.helps(step.held_out, other.held_out) for other in (best, rival) if other)

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 # classes, each of which needs factors of its own.
 LOW_RANK_PASSES, LOW_RANK_CLASSES = 100, 4
 # A stage of the sharp solver is only a few iterations, so one may fail to help before the next does.
+# Stopping at the first left up to 0.6 of error on the cross, in place of 0.01.
 SHARP_PATIENCE = 2
 CAPPED = "stopped at its cap"
 

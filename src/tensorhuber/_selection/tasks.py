@@ -105,7 +105,7 @@ class AutoRegression(LeastSquares):
 
 
 def _sparing_weights(search: Search, fit: Candidate) -> Array | None:
-    """Robustness weights that spare the far residuals which X predicts, or None if it predicts none."""
+    """Weights that spare residuals as far as those that X predicts, or None if it predicts none."""
     residuals, weights = search.scorer.y - fit.held_out, search.design.store.weights
     factors = hampel_weights(residuals, weights, SUSPECT)
     signs = np.sign(residuals) * (1 - factors)
@@ -117,9 +117,9 @@ def _sparing_weights(search: Search, fit: Candidate) -> Array | None:
         weights @ left**2 * (weights @ right**2) / weights.sum()
     ):
         return None
-    agreement = np.sign(residuals) * right
-    is_spared = agreement > np.average(agreement, weights=np.abs(signs)) / 3
-    return np.where(is_spared, 1, np.maximum(hampel_weights(residuals, weights), 1e-12))
+    # The predictable ones show how far a true value can lie.
+    size = weighted_median(np.abs(residuals), weights * np.maximum(signs * right, 0))
+    return np.clip(3 - np.abs(residuals) / size, 1e-12, 1)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The loop of every Gauss-Newton solver. What differs between them is the objective, and how they back off."""
+"""The loop of every Gauss-Newton solver. They differ in the objective, and in how they back off."""
 
 from collections.abc import Iterator
 from typing import Protocol, TypeVar

@@ -18,10 +18,11 @@ from tensorhuber._solvers.ridge import KernelFit
 from tensorhuber._structures.smoothness import Prior
 
 N_TILES, MOST_TILES = 25, 64
+# Cutting a mode this short into its slices took a quarter off the error on corn spectra.
 SHORT = 8
-UPDATES = 8
-MOST_ROWS = 400
-# The degrees of freedom with which each tile's variance is held to the common one.
+# A budget. Fourteen updates changed no real result.
+UPDATES, MOST_ROWS = 8, 400
+# The degrees of freedom that hold each tile's variance to the common one, so that none dies for good.
 SHRINKAGE = 0.02
 
 
@@ -49,7 +50,7 @@ class Tiles:
 class Relevance:
     """Least squares for the fits of a batch, each with variances of its own. `strength` gives the start.
 
-    Samples of one of the `groups` share a random effect, so that no tile is rewarded for telling groups apart.
+    Samples of one of the `groups` share a random effect, so no tile gains by telling groups apart.
     """
 
     def __init__(self, batch: Batch, tiles: Tiles, strength: float, groups: Array | None) -> None:

@@ -83,7 +83,7 @@ class KernelFit:
         self._factor, self._basis = Cholesky.damped(kernel, noise), basis
         self._solved = self._factor.solve(basis.T)
         gram = self._solved @ basis
-        self._to_beta = Cholesky.damped(gram, np.full(len(gram), 1e-11 * np.trace(gram))).solve(
+        self._to_beta = Cholesky.damped(gram, np.full(len(gram), 1e-11 * np.trace(gram) or 1)).solve(
             self._solved.T
         )
 

@@ -77,9 +77,9 @@ class Spectral:
         return duals, (y - duals @ self.kernel) @ self._to_beta.T
 
     def reweighted(self, y: Array, factors: Array, step: int) -> Array:
-        """y with each row moved to keep a share `factors` of its leave-one-out residual. Few may be below one.
+        """y with each row moved to keep a share `factors` of its leave-one-out residual.
 
-        The fit to the result is the fit to y without the rows whose factor is zero.
+        Few may be below one. The fit to the result is the fit to y without the rows whose factor is zero.
         """
         rows = np.flatnonzero(factors < 1)
         if not len(rows):

@@ -14,8 +14,8 @@ from tensorhuber._selection.residuals import ResidualModel
 VERSION = 2
 
 _COMMON = (
-    "coef_ pattern_ intercept_ covariate_coef_ scale_ factors_ ignored_ n_iter_ n_features_in_ feature_names_in_ "
-    "axes_ covariate_names_ schema_ encoding "
+    "coef_ pattern_ intercept_ covariate_coef_ scale_ factors_ ignored_ n_iter_ n_features_in_ "
+    "feature_names_in_ axes_ covariate_names_ schema_ encoding "
 )
 _SELF_TUNING = (
     "blend_ selection_ rank_ core_ strength_ outliers_ damaged_ diagnosis_ screen usual_covariates "

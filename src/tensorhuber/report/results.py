@@ -53,7 +53,7 @@ class Results:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row for each sample, all of it from one fit: an outer fold's, or without those the inner ones'."""
+        """A row for each sample, all of it from one fit: an outer fold's, or else an inner one's."""
         study, model, y = self.study, self.model, np.asarray(self.study.y)
         diagnosis = self.leading[0].diagnosis if self.leading else getattr(model, "diagnosis_", None)
         held_out = (
