@@ -200,7 +200,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         self._learn_errors(eta[rows], Y[:, rows], request.weights[rows], request.folds.take(rows).groups)
         if not screened.caps_images:
             reading = replace(
-                reading, found=reading.found.in_domain((self._excess(reading, Y) <= 1).all(axis=1))
+                reading, found=reading.found.in_domain(self._excess(reading, Y).max(axis=1) <= 1)
             )
         self._screen = reading.found.screen.with_signals(
             *(maps.reshape(-1, outside.size) for maps in (self.pattern_, self.coef_))

@@ -129,13 +129,16 @@ class Mixture(_Rejecting):
 
     def robustness(self, y: Array, predicted: Array) -> Array:
         e = np.abs(y - predicted) / self.scale
-        owners = self._densities(np.minimum(e, _FAR))
-        return (owners / _WIDTHS**2).sum(axis=0) / owners.sum(axis=0) * (_FAR / np.maximum(e, _FAR)) ** 2
+        return self._precision(np.minimum(e, _FAR)) * (_FAR / np.maximum(e, _FAR)) ** 2
 
     def _standard_value(self, e: Array) -> Array:
-        e = np.abs(e)
-        beyond = (_FAR / _WIDTHS[-1, 0]) ** 2 * np.log(np.maximum(e / _FAR, 1))
-        return beyond - np.log(self._densities(np.minimum(e, _FAR)).sum(axis=0))
+        near = np.minimum(np.abs(e), _FAR)
+        beyond = self._precision(near) * _FAR**2 * np.log(np.maximum(np.abs(e) / _FAR, 1))
+        return beyond - np.log(self._densities(near).sum(axis=0))
+
+    def _precision(self, e: Array) -> Array:
+        owners = self._densities(e)
+        return (owners / _WIDTHS**2).sum(axis=0) / owners.sum(axis=0)
 
     def _densities(self, e: Array) -> Array:
         return np.array(self.shares)[:, None] / _WIDTHS * np.exp(np.maximum(e**2 / (-2 * _WIDTHS**2), -200))

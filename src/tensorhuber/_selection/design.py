@@ -20,11 +20,17 @@ class Design:
     """A decomposition costs N³, so beyond `most_rows` priors are compared on a `pilot` of that many."""
 
     def __init__(
-        self, store: Store, basis: Array, folds: Folds, ordered: tuple[bool, ...], most_rows: int
+        self,
+        store: Store,
+        basis: Array,
+        folds: Folds,
+        ordered: tuple[bool, ...],
+        most_rows: int,
+        is_shared: bool,
     ) -> None:
         self.store, self.basis, self.folds, self.ordered = store, basis, folds, ordered
         self.plain = Smoothness((0.0,) * len(ordered))
-        self._most_rows, self._room = most_rows, min(store.samples.memory_limit // 4, 2**29)
+        self._most_rows, self._is_shared = most_rows, is_shared
         self._spectra: dict[Smoothness, Spectral] = {}
         self._tiles: dict[Smoothness, Tiles] = {}
 
@@ -59,16 +65,19 @@ class Design:
         found = Spectral(
             self._kernel(self.prior(settings)), self.basis, store.weights, splits, eps, store.width
         )
-        if 3 * found.kernel.nbytes * len(self._spectra) < self._room:
-            self._spectra[settings] = found
+        self._spectra[settings] = found
         return found
 
-    def tiles(self, settings: Smoothness) -> Tiles | None:
-        """None where their kernels would take too much memory."""
-        tile = tiling(self.store.shape, self.ordered)
-        if 12 * (tile.max() + 1) * self.store.n_samples**2 > self._room or self.pilot is not self:
-            return None
-        tiles = self._tiles.get(settings) or Tiles(self.store, self.prior(settings), tile)
+    def release(self, settings: Smoothness) -> None:
+        """Let a decomposition go, unless other responses will want it and there is room."""
+        size = 32 * self.store.n_samples**2 * len(self._spectra)
+        if not self._is_shared or size > self.store.samples.memory_limit / 4:
+            self._spectra.pop(settings, None)
+
+    def tiles(self, settings: Smoothness) -> Tiles:
+        tiles = self._tiles.get(settings) or Tiles(
+            self.store, self.prior(settings), tiling(self.store.shape, self.ordered)
+        )
         self._tiles = {settings: tiles}
         return tiles
 
@@ -98,4 +107,11 @@ class Design:
     @cached_property
     def _part(self) -> "Design":
         rows = self.pilot_rows
-        return Design(self.store.take(rows), self.basis[rows], self.folds.take(rows), self.ordered, len(rows))
+        return Design(
+            self.store.take(rows),
+            self.basis[rows],
+            self.folds.take(rows),
+            self.ordered,
+            len(rows),
+            self._is_shared,
+        )

@@ -93,7 +93,8 @@ def fit(request: Request) -> tuple[Reading, list[Response], list[dict[str, Any]]
         request = replace(request, Z=request.Z.clip(middle - 1e9 * scale, middle + 1e9 * scale))
     look = partial(inspect, samples=request.samples, device=request.device, patches=True)
     found = look(learn_screen(request.samples, request.outside, request.ordered, request.detects))
-    reading, rows = _read(request, found), []
+    reading = _read(request, found)
+    rows: list[dict[str, Any]] = []
     log.info(
         "screening: %d samples repaired, %d out of domain",
         np.count_nonzero(found.replaced),
@@ -136,7 +137,10 @@ def _read(request: Request, found: Inspection, caps_images: bool = True) -> Read
     )
     most_rows = PILOT_ROWS[request.plan.is_low_rank]
     return Reading(
-        found, Design(store, linear.basis, request.folds, request.ordered, most_rows), linear, caps_images
+        found,
+        Design(store, linear.basis, request.folds, request.ordered, most_rows, len(request.responses) > 1),
+        linear,
+        caps_images,
     )
 
 

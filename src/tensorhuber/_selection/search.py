@@ -192,17 +192,17 @@ class Search:
 
     def _add_relevance(self) -> None:
         design, smooth = self.design, self._smooth
-        if design.pilot is design and not self._adopt(smooth.leader, self.scorer, True):
-            return
-        if tiles := design.tiles(self.smoothness):
+        if design.pilot is not design:
+            self._rows.append(
+                (None, {"structure": "smooth", "setting": "relevance", "note": "skipped: too many samples"})
+            )
+        elif self._adopt(smooth.leader, self.scorer, True):
             batch, noise = (
                 design.batch(smooth.y, Squared(), smooth.factors),
                 smooth.choice.strength * smooth.choice.level,
             )
-            self._race("smooth", Relevance(batch, tiles, noise, design.folds.groups), True)
-        else:
-            self._rows.append(
-                (None, {"structure": "smooth", "setting": "relevance", "note": "skipped: too many samples"})
+            self._race(
+                "smooth", Relevance(batch, design.tiles(self.smoothness), noise, design.folds.groups), True
             )
 
     def _add_sharp(self, start: Candidate, rival: Candidate | None) -> None:

@@ -139,6 +139,8 @@ class SmoothSearch:
         )
         self.candidates.append(candidate)
         self._choices[candidate] = Choice(settings, strength, spectral.level)
+        if len(self.candidates) > 1:
+            design.release(self.choice.settings if leads else settings)
         if leads:
             self.leader, self._cleaned, self.factors = candidate, cleaned, factors
         return candidate

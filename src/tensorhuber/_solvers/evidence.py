@@ -72,7 +72,7 @@ def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple
     patience = 1 if len(batch.store.shape) <= 2 else 2
     for count in range(1, limit + 1):
         residuals = state.work.targets - state.fitted
-        component = next_component(batch.store, residuals, state.work.weights)
+        component = next_component(batch.store, residuals, state.work.weights, batch.ordered)
         state = _with_form(batch, state, *state.form.grown(component))
         if not path and batch.convex is not batch:
             state = improve(batch, state, CONVEX_STEPS)

@@ -116,6 +116,9 @@ class _Descent:
 
     def advance(self, proposal: State | None) -> bool:
         self.state, is_final = proposal or self.state, self._rounding == self._precision
+        if isinstance(self.state.form, CP) and not (self._penalty.l1 or self._penalty.fused):
+            # A ridge is least where a component's vectors are equally long, and steps only crawl there.
+            self.state = replace(self.state, form=self.state.form.balanced())
         self._damping = max(self._damping * 0.3, 1e-6) if self._length == 1 else min(self._damping * 3, 1)
         # A product of factors has valleys along which the last digits come slowly and change nothing.
         valley = 1e-3 * self._variance * (len(self.state.form.factors) > 1)

@@ -4,6 +4,7 @@ Short modes are cut first, so a tile is often one slice: a band, a date or an in
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from math import prod
 
@@ -27,24 +28,34 @@ SHRINKAGE = 0.02
 
 
 class Tiles:
-    """The kernel of each tile of the smoothed images. Together they cost one kernel."""
+    """The smoothed images, cut by the numbers in `tile`. `kernels` has each tile's for a draw of `rows`."""
 
     def __init__(self, store: Store, prior: Prior, tile: Array) -> None:
         self._store, self._prior, self._tile = store, prior, tile
-        order = np.argsort(self._tile, kind="stable")
-        parts = [slice(*ends) for ends in pairwise([0, *np.cumsum(np.bincount(self._tile)).tolist()])]
-        root = prior.spectrum**0.5
+        self.rows = np.sort(np.random.default_rng(0).permutation(store.n_samples)[:MOST_ROWS])
+        part = store if len(self.rows) == store.n_samples else store.take(self.rows)
+        order, smoothed = np.argsort(tile, kind="stable"), partial(_smoothed, prior)
+        runs = [slice(*ends) for ends in pairwise([0, *np.cumsum(np.bincount(tile)).tolist()])]
+        self.kernels = kernels(part, lambda rows: smoothed(rows)[:, order], runs).astype(
+            store.dtype, copy=False
+        )
 
-        def features(rows: DeviceArray) -> DeviceArray:
-            return prior.cosines(prior.analyse(rows) * root, inverse=True)[:, order]
-
-        self.kernels = kernels(store, features, parts)
+    def kernel(self, variances: Array) -> Array:
+        """That of all rows, with these variances of the tiles."""
+        gains, smoothed = (
+            like(self._store.template, np.sqrt(variances[self._tile])),
+            partial(_smoothed, self._prior),
+        )
+        return kernels(self._store, lambda rows: smoothed(rows) * gains, [slice(None)])[0]
 
     def coefs(self, duals: Array, variances: Array) -> Array:
-        prior, root = self._prior, self._prior.spectrum**0.5
-        smoothed = prior.cosines(prior.analyse(correlations(self._store, duals, stay=True)) * root, True)
+        prior, smoothed = self._prior, _smoothed(self._prior, correlations(self._store, duals, stay=True))
         weighted = smoothed * like(smoothed, variances[self._tile])
-        return host(prior.synthesise(prior.cosines(weighted) * root)).astype(np.float64)
+        return host(prior.synthesise(prior.cosines(weighted) * prior.spectrum**0.5)).astype(np.float64)
+
+
+def _smoothed(prior: Prior, rows: DeviceArray) -> DeviceArray:
+    return prior.cosines(prior.analyse(rows) * prior.spectrum**0.5, inverse=True)
 
 
 class Relevance:
@@ -60,41 +71,13 @@ class Relevance:
 
     def fit(self, fit: int) -> Array:
         """The fitted values of one fit."""
-        batch, every, rows = self._batch, self._tiles.kernels, np.flatnonzero(self._batch.weights[fit])
-        few = np.sort(np.random.default_rng(fit).permutation(rows)[:MOST_ROWS])
-        variances, noise = np.split(self._learned(batch.weights[fit], few), [len(every)])
-        kernel = np.tensordot(variances, every, 1)
-        covariance = submatrix(kernel, rows) + np.tensordot(noise, self._noises(batch.weights[fit], rows), 1)
-        duals, beta = KernelFit(covariance, batch.basis[rows], 1e-12 * covariance.diagonal()).solve(
-            batch.y[..., rows]
-        )
-        whole = np.zeros(batch.y.shape)
-        whole[..., rows] = duals
-        self._found[fit] = whole, variances, beta
-        return whole @ kernel + beta @ batch.basis.T
-
-    def _learned(self, weights: Array, rows: Array) -> Array:
-        """The variance of each tile, and then of each kind of noise."""
-        every, dtype = self._tiles.kernels, self._batch.store.dtype
-        y, count = np.atleast_2d(self._batch.y[..., rows]), len(every)
-        matrices = [*(submatrix(kernel, rows) for kernel in every), *self._noises(weights, rows)]
-        parts = np.array(matrices, dtype).reshape(len(matrices), -1)
-        variances = np.where(np.arange(len(parts)) < count, 1, self._strength)
-        for _ in range(UPDATES):
-            covariance = (variances.astype(dtype) @ parts).reshape(len(rows), -1)
-            precision = KernelFit(
-                covariance, self._batch.basis[rows], 10 * np.finfo(dtype).eps * covariance.diagonal()
-            ).precision()
-            duals = y.astype(dtype) @ precision
-            energy, freedom = (
-                variances * (parts @ matrix.ravel()) for matrix in (duals.T @ duals, precision)
-            )
-            variances = _updated(variances, np.maximum(energy, 0), np.maximum(len(y) * freedom, 1e-12), count)
-        return variances
-
-    def _noises(self, weights: Array, rows: Array) -> Array:
-        shared = [] if self._groups is None else [self._groups[rows, None] == self._groups[rows]]
-        return np.array([np.diag(1 / weights[rows]), *shared])
+        batch, weights = self._batch, self._batch.weights[fit]
+        variances, noise = np.split(self._learned(weights), [len(self._tiles.kernels)])
+        kernel, rows, duals = self._tiles.kernel(variances), np.flatnonzero(weights), np.zeros(batch.y.shape)
+        covariance = submatrix(kernel, rows) + np.tensordot(noise, self._noises(weights, rows), 1)
+        duals[..., rows], beta = self._factored(covariance, rows).solve(batch.y[..., rows])
+        self._found[fit] = duals, variances, beta
+        return duals @ kernel + beta @ batch.basis.T
 
     def fits(self, fitted: Array) -> Fits:
         found = [self._found[fit] for fit in range(len(self._batch))]
@@ -105,6 +88,32 @@ class Relevance:
             lambda which: np.array([self._tiles.coefs(*parts[:2]) for parts in found[which]]),
             UPDATES,
         )
+
+    def _learned(self, weights: Array) -> Array:
+        """The variance of each tile, and then of each kind of noise."""
+        every, kept = self._tiles.kernels, np.flatnonzero(weights[self._tiles.rows])
+        rows, count, dtype = self._tiles.rows[kept], len(every), every.dtype
+        y = np.atleast_2d(self._batch.y[..., rows]).astype(dtype)
+        parts = np.array(
+            [*(submatrix(kernel, kept) for kernel in every), *self._noises(weights, rows)], dtype
+        )
+        variances = np.where(np.arange(len(parts)) < count, 1, self._strength)
+        for _ in range(UPDATES):
+            precision = self._factored(np.tensordot(variances.astype(dtype), parts, 1), rows).precision()
+            duals = y @ precision
+            energy, freedom = (
+                variances * np.tensordot(parts, matrix) for matrix in (duals.T @ duals, precision)
+            )
+            variances = _updated(variances, np.maximum(energy, 0), np.maximum(len(y) * freedom, 1e-12), count)
+        return variances
+
+    def _factored(self, covariance: Array, rows: Array) -> KernelFit:
+        rounding = 10 * np.finfo(self._batch.store.dtype).eps * covariance.diagonal()
+        return KernelFit(covariance, self._batch.basis[rows], rounding)
+
+    def _noises(self, weights: Array, rows: Array) -> Array:
+        shared = [] if self._groups is None else [self._groups[rows, None] == self._groups[rows]]
+        return np.array([np.diag(1 / weights[rows]), *shared])
 
 
 def _updated(variances: Array, energy: Array, freedom: Array, count: int) -> Array:
