@@ -187,3 +187,10 @@ def test_intervals_from_standard_errors_cover(shape, noise):
         model = KruskalRegressor(2).fit(Samples(X, Z), y)
         covered.append(np.mean(np.abs(model.coef_ - B) < 1.96 * model.coef_std_))
     assert 0.92 < np.mean(covered) < 0.975
+
+
+def test_a_class_between_two_others_is_not_masked():
+    rng = np.random.default_rng(0)
+    y = rng.choice(4, 1400, p=[0.35, 0.1, 0.2, 0.35])
+    X = rng.normal(size=(1400, 5, 4)) + 1.2 * y[:, None, None] * (np.arange(4) < 3)
+    assert TensorClassifier("smooth").fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.93

@@ -16,30 +16,53 @@ def as_linear_fit(candidate: Candidate, scorer: CVScorer, has_intercept: bool) -
     return replace(candidate.affine(gain, shift * has_intercept), held_out=gain * candidate.held_out + shift)
 
 
-def as_log_odds(candidate: Candidate, scorer: CVScorer, loss: Loss, has_intercept: bool) -> Candidate:
-    """Platt's scaling, with one gain for all classes.
+def as_log_odds(
+    candidate: Candidate, scorer: CVScorer, loss: Loss, has_intercept: bool, mixes: bool
+) -> Candidate:
+    """Platt's scaling. If it `mixes`, each class may also draw on the others' scores (Guo et al., 2017).
 
-    The log of the gain and the intercepts have standard normal priors, so separable data leave them finite.
+    A linear fit to indicators masks a class that lies between two others, and that undoes it. The log of the
+    gain and the intercepts have standard normal priors, so separable data leave them finite.
     """
-    y, weights, eta = scorer.y, scorer.weights, candidate.held_out
-    centre = (eta @ weights / weights.sum())[..., None]
-    eta, start = eta - centre, loss.start(y, weights) * np.ones(centre.shape)
+    y, weights, held_out = scorer.y, scorer.weights, np.atleast_2d(candidate.held_out)
+    centre, count = (held_out @ weights / weights.sum())[:, None], len(held_out)
+    eta, start = held_out - centre, loss.start(y, weights)
+    # The more classes there are, the less each pair is known, and the closer its term stays to zero.
+    spread = (2 / count) ** 2 * (mixes and count > 1)
+
+    def unpacked(values: Array) -> tuple[Array, Array]:
+        mixing = np.eye(count) + spread * values[1 + count :].reshape(count, count)
+        return np.exp(values[0]) * mixing, start + values[1 : 1 + count, None]
 
     def objective(values: Array) -> tuple[float, Array]:
-        scaled = np.exp(values[0]) * eta
-        fitted = scaled + start + values[1:].reshape(centre.shape)
+        matrix, shift = unpacked(values)
+        fitted = (matrix @ eta + shift).reshape(y.shape)
         work = Working.at(loss, y, weights, fitted)
-        slope = work.weights * (fitted - work.targets)
-        gradient = np.append((slope * scaled).sum(), slope.sum(axis=-1)) + values
-        return weights @ work.loss.value(y, fitted) + values @ values / 2, gradient
+        slope = np.atleast_2d(work.weights * (fitted - work.targets))
+        by_entry = slope @ eta.T
+        gradient = np.r_[
+            (by_entry * matrix).sum(), slope.sum(axis=1), np.exp(values[0]) * spread * by_entry.ravel()
+        ]
+        return weights @ work.loss.value(y, fitted) + values @ values / 2, gradient + values
 
-    values = minimize(
-        objective, np.zeros(1 + centre.size), jac=True, bounds=[(-8, 8)] * (1 + centre.size), tol=1e-9
-    ).x
-    gain, shift = float(np.exp(values[0])), start + values[1:].reshape(centre.shape)
-    return replace(
-        candidate.affine(gain, (shift - gain * centre) * has_intercept), held_out=gain * eta + shift
+    size = 1 + count + count**2
+    matrix, shift = unpacked(
+        minimize(objective, np.zeros(size), jac=True, bounds=[(-8, 8)] * size, tol=1e-9).x
     )
+    shift, shape = shift - matrix @ centre, y.shape[:-1]
+
+    def mixed(rows: Array) -> Array:
+        return (matrix @ np.atleast_2d(rows)).reshape(rows.shape)
+
+    model = replace(
+        candidate,
+        held_out=mixed(candidate.held_out),
+        beta=mixed(candidate.beta),
+        coef=lambda: mixed(candidate.coef()),
+        form=candidate.form and [form.scaled(gain) for form, gain in zip(candidate.form, matrix.diagonal())],
+    )
+    shift = shift.reshape(*shape, 1)
+    return replace(model.affine(1, shift * has_intercept), held_out=model.held_out + shift)
 
 
 def at_level(candidate: Candidate, y: Array, weights: Array, level: float) -> Candidate:

@@ -31,6 +31,7 @@ class Design:
         self.store, self.basis, self.folds, self.ordered = store, basis, folds, ordered
         self.plain = Smoothness((0.0,) * len(ordered))
         self._most_rows, self._is_shared = most_rows, is_shared
+        self._kernels: dict[Smoothness | None, Array] = {}
         self._spectra: dict[Smoothness, Spectral] = {}
         self._tiles: dict[Smoothness, Tiles] = {}
 
@@ -49,11 +50,15 @@ class Design:
     def pilot(self) -> "Design":
         return self if len(self.pilot_rows) == self.store.n_samples else self._part
 
-    def prior(self, settings: Smoothness) -> Prior:
+    def prior(self, settings: Smoothness | None) -> Prior:
+        """For None, the prior that total variation needs."""
+        if settings is None:
+            return Prior.differences(self.store.shape, self.ordered, self.store.template)
         return Prior.smooth(self.store.shape, settings, self.store.power, self.store.template)
 
-    def spectral(self, settings: Smoothness) -> Spectral:
-        if settings in self._spectra:
+    def spectral(self, settings: Smoothness, deleted: Array | None = None) -> Spectral:
+        """The decomposition that all responses share, or one of its own without the `deleted` rows."""
+        if deleted is None and settings in self._spectra:
             return self._spectra[settings]
         store, finer = self.store, self.folds.finer
         splits = finer and [
@@ -61,18 +66,21 @@ class Design:
             for train, test in zip(*finer)
             if test.any()
         ]
-        eps = float(np.finfo(store.dtype).eps)
+        # A trace of weight keeps a deleted row's prediction.
+        weights = store.weights if deleted is None else np.where(deleted, 1e-10, 1) * store.weights
         found = Spectral(
-            self._kernel(self.prior(settings)), self.basis, store.weights, splits, eps, store.width
+            self._kernel(settings), self.basis, weights, splits, float(np.finfo(store.dtype).eps), store.width
         )
-        self._spectra[settings] = found
+        if deleted is None:
+            self._spectra[settings] = found
         return found
 
     def release(self, settings: Smoothness) -> None:
         """Let a decomposition go, unless other responses will want it and there is room."""
-        size = 32 * self.store.n_samples**2 * len(self._spectra)
+        size = 32 * self.store.n_samples**2 * len(self._kernels)
         if not self._is_shared or size > self.store.samples.memory_limit / 4:
             self._spectra.pop(settings, None)
+            self._kernels.pop(settings, None)
 
     def tiles(self, settings: Smoothness) -> Tiles:
         tiles = self._tiles.get(settings) or Tiles(
@@ -82,23 +90,16 @@ class Design:
         return tiles
 
     def ridge(self, settings: Smoothness | None) -> ridge.Ridge:
-        """A solver under this prior, or for None under the one that total variation needs."""
-        store = self.store
-        prior = (
-            self.prior(settings) if settings else Prior.differences(store.shape, self.ordered, store.template)
-        )
-        if not ridge.suits_kernel(store):
-            return ridge.Primal(store, self.basis, prior, *self._sketch)
-        known = self._spectra.get(settings) if settings else None
-        kernel = known.kernel if known else self._kernel(prior) if settings else self._differences_kernel
-        return ridge.Dual(store, self.basis, prior, kernel)
+        if ridge.suits_kernel(self.store):
+            return ridge.Dual(self.store, self.basis, self.prior(settings), self._kernel(settings))
+        return ridge.Primal(self.store, self.basis, self.prior(settings), *self._sketch)
 
-    def _kernel(self, prior: Prior) -> Array:
-        return kernels(self.store, prior.features, [slice(None)])[0]
-
-    @cached_property
-    def _differences_kernel(self) -> Array:
-        return self._kernel(Prior.differences(self.store.shape, self.ordered, self.store.template))
+    def _kernel(self, settings: Smoothness | None) -> Array:
+        if (kernel := self._kernels.get(settings)) is None:
+            kernel = self._kernels[settings] = kernels(
+                self.store, self.prior(settings).features, [slice(None)]
+            )[0]
+        return kernel
 
     @cached_property
     def _sketch(self) -> tuple[Array, Array]:

@@ -121,7 +121,8 @@ class CVScorer:
         if self.user:
             return not self.helps(best, new)
         values = self.loss.adapted(self.y, best, self.weights).value(self.y, np.array([new, best]))
-        gaps = (np.atleast_2d(values[0] - values[1]).sum(axis=0) * self.weights)[self.weights > 0]
+        # A few large gaps would make a standard error as large as their sum, so each counts by its log.
+        gaps = (np.arcsinh(np.atleast_2d(values[0] - values[1]).sum(axis=0)) * self.weights)[self.weights > 0]
         return bool(gaps.sum() <= np.sqrt(len(gaps)) * gaps.std())
 
     def follow(

@@ -19,6 +19,9 @@ WIDTHS = 1.5, 5.0, 15.0, 45.0
 # Derivatives halved the error on corn spectra. A shorter mode is no spectrum.
 SHORTEST_DIFFERENTIATED = 16
 MOST_CLEANINGS = 4
+# A cleaned y carries a trace of the held-out ones. From this share on, that favours weak strengths, so the
+# wrong rows are deleted, at the cost of a decomposition.
+MANY = 0.03
 # The log-likelihood that each weaker strength must gain. Without it, real sets lose 5%.
 WEAKNESS = 1.0
 # The deviation of the cells' log variances below which standardising changed no result, and so is not tried.
@@ -115,14 +118,17 @@ class SmoothSearch:
         return predicted
 
     def _try(self, settings: Smoothness) -> Candidate:
-        design, spectral = self._design, self._design.spectral(settings)
+        design, deleted = self._design, self.credence[self._whole.pilot_rows] < 0.5
+        deleted &= deleted.mean() >= MANY
+        spectral = design.spectral(settings, deleted if deleted.any() else None)
         cleaned, factors = self._cleaned, self.factors
         step, held_out = self._tuned(spectral, cleaned)
         leads = not self.candidates or self._scorer.best(np.array([self.leader.held_out, held_out])) == 1
         for _ in range(MOST_CLEANINGS if leads else 0):
             if self._learns:
                 # Dividing by each sample's predictive deviation spares those of high leverage.
-                errors = (self.y - held_out) * np.sqrt(spectral.diagonals[step])
+                precisions = spectral.diagonals[step]
+                errors = (self.y - held_out) * np.sqrt(np.where(deleted, np.median(precisions), precisions))
                 factors = hampel_weights(errors, design.store.weights)
             before, cleaned = cleaned, spectral.reweighted(self.y, factors, step)
             if np.abs(cleaned - before).max() <= 0.3 * np.median(np.abs(self.y - held_out)):

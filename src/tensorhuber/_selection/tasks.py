@@ -117,9 +117,10 @@ def _sparing_weights(search: Search, fit: Candidate) -> Array | None:
         weights @ left**2 * (weights @ right**2) / weights.sum()
     ):
         return None
-    # The predictable ones show how far a true value can lie.
+    # The predictable ones show how far a true value can lie, and on which side.
     size = weighted_median(np.abs(residuals), weights * np.maximum(signs * right, 0))
-    return np.clip(3 - np.abs(residuals) / size, 1e-12, 1)
+    spared = np.clip(3 - np.abs(residuals) / size, 0, 1) * (signs * right >= 0)
+    return np.maximum(np.maximum(spared, hampel_weights(residuals, weights)), 1e-12)
 
 
 @dataclass(frozen=True)
@@ -167,8 +168,10 @@ class Classification(Task):
         result = search.stacked()
         if plan.strength:
             return result
+        # Mixing classes would spoil their factors, and each low-rank score is a log odds already.
+        model = result.model.affine(gain.mean() if plan.is_low_rank else gain, 0)
         model = calibration.as_log_odds(
-            result.model.affine(gain, 0), search.scorer, self.loss, design.store.centred
+            model, search.scorer, self.loss, design.store.centred, not plan.is_low_rank
         )
         return replace(result, model=model)
 
