@@ -53,11 +53,11 @@ class Domain:
             duals = _principal(gram[~test][:, ~test], count)[0]
             scores[test, : duals.shape[1]] = gram[test][:, ~test] @ duals
         duals, deviations = _principal(gram, count)
-        # A component along which unseen images hardly vary is the noise of the images that made it.
+        # Past the last component along which unseen images vary, there is only the noise of the seen ones.
         unseen_deviations = np.sqrt(np.mean(scores**2, axis=0))[: len(deviations)]
-        count = np.logical_and.accumulate(unseen_deviations > deviations / 2).sum()
+        count = np.flatnonzero(unseen_deviations > deviations / 2).max(initial=-1) + 1
         scores = scores[:, :count]
-        squares = row_squares(scores / unseen_deviations[:count]), gram.diagonal() - row_squares(scores)
+        squares = row_squares(scores / deviations[:count]), gram.diagonal() - row_squares(scores)
         distances = *np.sqrt(np.maximum(squares, 0)), *_probed(unseen @ probes.T, blank)
         usual, upper = np.maximum([np.quantile(values, [0.5, 0.75]) for values in distances], TINY).T
         spread = np.maximum(MAD_TO_SD * ((upper / usual) ** POWER - 1), LEAST_SPREADS)

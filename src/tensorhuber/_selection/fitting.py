@@ -123,7 +123,7 @@ def _read(request: Request, found: Inspection, caps_images: bool = True) -> Read
             f"X has no observed cell in {rows}: all that the model uses are NaN. Drop those samples."
         )
     ratio = covariate_ratio(request.Z, usual_covariates(request.Z)) ** request.detects
-    weights = request.weights * leverage_weights(found, ratio, caps_images)
+    weights = request.weights * np.maximum(leverage_weights(found, ratio, caps_images), 1e-20)
     linear = Covariates.of(request.Z, weights, request.fit_intercept)
     blanks = dict.fromkeys(
         np.flatnonzero(found.scale_ratio >= ABSURD).tolist(), Patch.of(~screen.ignored, screen.centre)

@@ -13,6 +13,8 @@ from tensorhuber._solvers.batch import Fits
 
 # From some rows and their linear predictors to the user's score, of which more is better.
 UserScorer = Callable[[Array, Array], float]
+# In log-likelihood a sample. It ends a path that has converged, and ten times as much costs a fifth in error.
+LEAST_GAIN = 1e-3
 # A candidate for classes that predicts nothing keeps this trace of its map, and so a ranking.
 LEAST_CORRELATION = 0.01
 
@@ -114,7 +116,7 @@ class CVScorer:
     def helps(self, new: Array, best: Array) -> bool:
         """The stopping rule: whether the even mix of `new` and `best` predicts better than `best` alone."""
         mixed, alone = self.losses(np.array([(new + best) / 2, best]), best)
-        return bool(mixed < alone)
+        return bool(mixed < alone - LEAST_GAIN * (self.user is None))
 
     def is_within_error(self, new: Array, best: Array) -> bool:
         """Whether `new` is worse than `best` by less than a standard error (Breiman et al., 1984)."""

@@ -92,16 +92,24 @@ class AutoRegression(LeastSquares):
     def fit(self, design: Design, y: Array, plan: Plan, user: UserScorer | None) -> Result:
         search = self.search(design, y, plan, user)
         # Asking before the dear candidates saves fitting them twice, but they may uncover more.
-        factors = _sparing_weights(search, search.leader) if search.candidates else None
-        if factors is None:
-            result, is_asked = _finished(search), plan.structure == "smooth" and design.pilot is design
-            if is_asked or plan.strength or (factors := _sparing_weights(search, result.model)) is None:
-                return result
-        log.info("the images predict the outliers, so they are fitted by least squares")
-        result = _finished(LeastSquares(Squared()).search(design, y, plan, user, factors))
-        return replace(
-            result, table=[row | {"note": row["note"] or "X predicts the outliers"} for row in result.table]
-        )
+        if search.candidates and (believing := _believing(search, search.leader, user)):
+            return believing
+        result, is_asked = _finished(search), plan.structure == "smooth" and design.pilot is design
+        return result if is_asked or plan.strength else _believing(search, result.model, user) or result
+
+
+def _believing(search: Search, robust: Candidate, user: UserScorer | None) -> Result | None:
+    """The fit of least squares, if X predicts the outliers of `robust` and believing them predicts better."""
+    if (factors := _sparing_weights(search, robust)) is None:
+        return None
+    log.info("the images predict the outliers, so least squares is tried")
+    squared = LeastSquares(Squared()).search(search.design, search.scorer.y, search.plan, user, factors)
+    result = _finished(squared)
+    if squared.scorer.leader([result.model, robust]) is robust:
+        return None
+    return replace(
+        result, table=[row | {"note": row["note"] or "X predicts the outliers"} for row in result.table]
+    )
 
 
 def _sparing_weights(search: Search, fit: Candidate) -> Array | None:
