@@ -254,7 +254,9 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         ).astype(
             {"score": float, "evidence": float, "weight": float} | ({"response": int} if is_stacked else {})
         )
-        if capped := {row["structure"] for row in table if row["weight"] and row.get("note") == CAPPED}:
+        capped = {row["structure"] for row in table if row["weight"] and row.get("note") == CAPPED}
+        # In "auto" the other candidates cover the ranks beyond the cap, so the table's note is enough.
+        if capped := capped - ({"cp"} if request.plan.structure == "auto" else set()):
             warnings.warn(
                 f"The {' and '.join(sorted(capped))} fit stopped at its cap on iterations or on the rank, "
                 "so it may be short of its best. A given rank or a stronger penalty can help.",
