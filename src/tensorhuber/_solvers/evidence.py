@@ -150,7 +150,9 @@ class _Descent:
             _learned(precision, gain[:width], size, self._owners, self._local)
             for precision, gain, size in zip((old.values, old.links), removed, sizes)
         )
-        self._calm = self._calm + 1 if abs(evidence - old.evidence) < 0.5 else 0
+        # Priors for each entry keep raising the evidence long after the fit has stopped moving.
+        is_still = self._local and self._weights @ (fitted - old.fitted) ** 2 < 0.3
+        self._calm = self._calm + 1 if is_still or abs(evidence - old.evidence) < 0.5 else 0
         self.state = replace(
             new,
             work=work.moved(fitted, work.loss.tempered(work.y, left_out, variance)),
