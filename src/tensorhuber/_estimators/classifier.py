@@ -12,7 +12,7 @@ from tensorhuber._arrays import Array, host
 from tensorhuber._estimators import checks
 from tensorhuber._estimators.self_tuning import SelfTuning
 from tensorhuber._estimators.verdicts import Reading
-from tensorhuber._losses.labels import NOISE_SHARES, Logistic, Multinomial
+from tensorhuber._losses.labels import NOISE_SHARES, Logistic, Multinomial, class_frequencies
 from tensorhuber._selection.tasks import Classification
 
 MOST_CLASSES = 100
@@ -147,7 +147,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         return factors
 
     def _learn_errors(self, eta: Array, Y: Array, weights: Array, groups: Array | None) -> None:
-        self._frequencies = (_indicators(Y) @ weights + 0.5) / (weights.sum() + 1)
+        self._frequencies = class_frequencies(_indicators(Y), weights)[:, 0]
         self.scale_ = 1.0 if len(Y) == 1 else np.ones(len(Y))
 
     def _excess(self, reading: Reading, Y: Array) -> Array:

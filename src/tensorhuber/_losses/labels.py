@@ -47,7 +47,7 @@ class Logistic(Loss):
         return np.logaddexp(0, (1 - 2 * y) * eta)
 
     def start(self, y: Array, weights: Array) -> Array | float:
-        return logit(_frequencies(y, weights))
+        return logit(class_frequencies(y, weights))
 
     def value(self, y: Array, eta: Array) -> Array:
         return -np.log(sum(self._chances(y, eta, self.noise))) if self.noise else self.energy(y, eta)
@@ -60,7 +60,7 @@ class Logistic(Loss):
         return left_out / np.sqrt(1 + np.pi / 8 * variance)  # MacKay (1992)
 
     def adapted(self, y: Array, predicted: Array, weights: Array) -> Self:
-        loss = replace(self, frequencies=_frequencies(y, weights))
+        loss = replace(self, frequencies=class_frequencies(y, weights))
         if not self.learns:
             return loss
         fits = np.log(sum(loss._chances(y, predicted, NOISE_SHARES[:, None]))) @ weights
@@ -94,7 +94,7 @@ class Multinomial(Logistic):
         return -np.log(np.maximum(self.of_label(y, self.probabilities(eta)), 1e-300))
 
     def start(self, y: Array, weights: Array) -> Array | float:
-        return np.log(_frequencies(y, weights))
+        return np.log(class_frequencies(y, weights))
 
     def quadratic(self, y: Array, eta: Array) -> tuple[Array, Array]:
         chances = self.probabilities(eta)
@@ -103,5 +103,6 @@ class Multinomial(Logistic):
         return newton_target(eta, y - chances, bound)
 
 
-def _frequencies(y: Array, weights: Array) -> Array:
+def class_frequencies(y: Array, weights: Array) -> Array:
+    """Each row's share, as a column. Half a sample keeps it from zero."""
     return ((y @ weights + 0.5) / (weights.sum() + 1))[..., None]
