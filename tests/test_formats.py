@@ -102,6 +102,9 @@ def test_public_samples(row):
         with rasterio.open(path) as file:
             assert_array_equal(np.isnan(values), file.read_masks() == 0)
             values = np.where(np.isnan(values), file.read(), values)
+    elif path.name == "envi_wl_fwhm.bsq":  # Its header marks the first band as bad.
+        assert np.isnan(values[..., 0]).all()
+        values[..., 0] = np.fromfile(path, "<i4", 10).reshape(2, 5)
     elif path.name == "multipage_rgb.tif":
         values = np.moveaxis(values, -1, 1)
     assert values.shape == shape

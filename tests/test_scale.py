@@ -1,19 +1,24 @@
 """The same fit from disk and on a Dask cluster."""
 
 import os
+import pickle
+import shutil
 import signal
 import tempfile
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import cross_val_score
 
 from tensorhuber import KruskalRegressor, Samples, load
 from tensorhuber._data import cluster
 from tensorhuber._formats import stack
 from tensorhuber.cli import main
+from tensorhuber.io import read_study
 from tests.stores import MODELS, X, Z, check, expected, y
 
 
@@ -53,6 +58,43 @@ def test_files_are_decoded_once_and_the_cache_goes_away(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"70\.npz could not be read"):
         KruskalRegressor().fit(Samples(paths, memory_limit="100kB"), y)
     assert not list((tmp_path / "cache").iterdir())
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_large_data_set_is_never_read_whole(tmp_path, monkeypatch, axis):
+    images = np.random.default_rng(0).normal(size=(400, 30, 20))
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("X", data=np.moveaxis(images, 0, axis)).attrs["_FillValue"] = np.nan
+        file["y"] = images[:, 3, 4] + 0.1 * images[:, 9, 9]
+    sizes, original = [], h5py.Dataset.__getitem__
+    monkeypatch.setattr(
+        h5py.Dataset, "__getitem__", lambda *key: sizes.append((part := original(*key)).size) or part
+    )
+    monkeypatch.setattr(h5py.Dataset, "__array__", lambda *_, **__: pytest.fail("X was read whole"))
+    study = read_study(tmp_path / "x.h5", memory_limit="1MB")
+    data = study.samples if axis else Samples(h5py.File(tmp_path / "x.h5")["X"], memory_limit="1MB")
+    model = KruskalRegressor().fit(data[::2], study.y[::2])
+    assert_allclose(model.predict(data), model.predict(images))
+    assert_allclose(model.coef_, KruskalRegressor().fit(images[::2], study.y[::2]).coef_, atol=1e-4)
+    assert max(sizes) < images.size / 10
+    assert sum(sizes) < 2.1 * images.size
+
+
+@pytest.mark.xdist_group("cluster")
+@pytest.mark.parametrize("source", ["memmap", "hdf5", "zarr", "files"])
+def test_sources_reach_other_processes(tmp_path, monkeypatch, source):
+    expected = cross_val_score(KruskalRegressor(), X, y, cv=2, n_jobs=2)
+    monkeypatch.chdir(tmp_path)
+    data = Samples(on_disk(source, X, Path()))[: len(X)]
+    assert len(pickle.dumps(data)) < X.nbytes / 4
+    assert_allclose(cross_val_score(KruskalRegressor(), data, y, cv=2, n_jobs=2), expected, 1e-3)
+
+
+def test_a_zarr_array_that_a_process_lacks_is_an_error(tmp_path):
+    stream = pickle.dumps(Samples(on_disk("zarr", X, tmp_path)))
+    shutil.rmtree(tmp_path / "x.zarr")
+    with pytest.raises(FileNotFoundError):
+        pickle.loads(stream).read(slice(3))
 
 
 @pytest.mark.xdist_group("cluster")
@@ -99,6 +141,13 @@ class TestCluster:
         assert_array_equal(KruskalRegressor(n_init=1).fit(data, y).coef_, calm.coef_)
         assert len(rounds) > 15
         client.wait_for_workers(2)
+
+    @pytest.mark.parametrize("order", "CF")
+    def test_workers_read_the_same_rows(self, client, tmp_path, monkeypatch, order):
+        monkeypatch.chdir(tmp_path)
+        whole = on_disk("memmap", np.asarray(X, order=order), Path())
+        for source in (whole[7:], whole[::-2, 1:], whole.T, on_disk("zarr", X, Path())):
+            assert_array_equal(Samples(source).on_cluster().X, source[:])
 
     def test_command(self, client, tmp_path):
         on_disk("files", X, tmp_path)

@@ -1,12 +1,18 @@
 """Tables as people save them, and how their rows meet files."""
 
+import h5py
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
+import zarr
 from numpy.testing import assert_array_equal
 from scipy.io import savemat
 
+from tensorhuber import KruskalRegressor
 from tensorhuber.io import read_study, read_table
+from tensorhuber.io.spreadsheets import write_csv
+from tests.writers import WRITERS
 
 CLEAN = "id,age,site\n001,31.5,Zürich\n002,1204.25,Oslo\n010,-7,Oslo\n"
 
@@ -154,3 +160,94 @@ def test_codes_match_with_or_without_a_decimal_zero(study):
         time="day",
     )
     assert found.samples.covariates.ravel().tolist() == [0, 0, 1, 1]
+
+
+def stacked_with_ids(kind, folder, X, ids):
+    if kind == "hdf5":
+        with h5py.File(path := folder / "all.h5", "w") as file:
+            file["X"], file["meta/names"] = X, ids
+    elif kind == "zarr":
+        group = zarr.open_group(path := folder / "all.zarr", mode="w")
+        group["X"] = X
+        group.create_array("names", shape=len(ids), dtype=str)[:] = ids
+    else:
+        with h5py.File(path := WRITERS["mat73"](folder / "all", X), "a") as file:
+            codes = np.array([list(map(ord, name)) for name in ids], np.uint16)
+            cells = [file.create_dataset(f"#refs#/{k}", data=row[:, None]) for k, row in enumerate(codes)]
+            for cell in cells:
+                cell.attrs["MATLAB_class"] = np.bytes_("char")
+            values = np.array([[cell.ref for cell in cells]], h5py.ref_dtype) if kind == "cell" else codes.T
+            file.create_dataset("names", data=values).attrs["MATLAB_class"] = np.bytes_(kind)
+    return path
+
+
+@pytest.mark.parametrize("id", [None, "subject"])
+@pytest.mark.parametrize("kind", ["hdf5", "zarr", "cell", "char"])
+def test_ids_of_every_kind_in_a_stacked_file(tmp_path, kind, id):
+    X = np.random.default_rng(0).normal(size=(4, 6, 5))
+    (tmp_path / "t.csv").write_text("subject,y\nsa,3\nsc,1\nsb,2\nsd,0\n")
+    path = stacked_with_ids(kind, tmp_path, X, ["sd", "sc", "sb", "sa"])
+    found = read_study(path, tmp_path / "t.csv", "y", id=id)
+    assert_array_equal(found.samples.X, X[found.y.astype(int)])
+
+
+@pytest.mark.parametrize(
+    ("ids", "cause"),
+    [
+        (np.array(list("cba"), object), "Python objects"),
+        (list("aab"), "duplicate"),
+        (list("axy"), "no image for 2"),
+    ],
+)
+def test_ids_that_cannot_pair_are_not_passed_over(tmp_path, ids, cause):
+    np.savez(tmp_path / "all.npz", X=np.ones((3, 2, 2)), ids=ids)
+    (tmp_path / "t.csv").write_text("id,y\na,3\nc,1\nb,2\n")
+    with pytest.raises(ValueError, match=cause):
+        read_study(tmp_path / "all.npz", tmp_path / "t.csv", "y")
+
+
+@pytest.mark.parametrize(("name", "id"), [("id", "id"), ("ids", None), ("subject", "subject")])
+def test_new_samples_keep_their_ids(tmp_path, problem, name, id):
+    X, _, y, _ = problem
+    np.savez(tmp_path / "new.npz", X=X[:3], **{name: list("cab")})
+    assert read_study(tmp_path / "new.npz", id=id, model=KruskalRegressor().fit(X, y)).ids == list("cab")
+
+
+def test_a_dash_is_a_grade_only_among_grades(tmp_path):
+    (tmp_path / "t.csv").write_text("grade,state\n-,ill\n+,-\n++,well\n,well\n")
+    table = read_table(tmp_path / "t.csv")
+    assert table.missing("grade").tolist() == [False, False, False, True]
+    assert table.missing("state").tolist() == [False, True, False, False]
+
+
+def test_a_formula_with_no_value_is_an_error_where_it_is_needed(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["age", "twice"], [31, "=A2*2"], [None, 4]):
+        book.active.append(row)
+    book.active["A3"].number_format = "0.0"
+    book.save(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx", ["age"])
+    assert_array_equal(table.numbers("age"), [31, np.nan])
+    with pytest.raises(ValueError, match="row 2, column 'twice' has a formula"):
+        table.missing("twice")
+
+
+def test_few_whole_values_get_a_note(tmp_path):
+    np.savez(tmp_path / "d.npz", X=np.ones((12, 2)), y=np.arange(12) % 3, age=np.arange(12))
+    assert "--task classification" in read_study(tmp_path / "d.npz").notes[0]
+    assert not read_study(tmp_path / "d.npz", task="regression").notes
+    assert not read_study(tmp_path / "d.npz", response="age").notes
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_table_that_pandas_writes_and_the_reverse(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    words = ["x" + "".join(rng.choice(list('ab,;"|é\t '), 4)) + "y" for _ in range(9)]
+    table = pd.DataFrame({"name": words, "value": rng.normal(size=9) * 10.0 ** rng.integers(-9, 9)})
+    sep, decimal = [(",", "."), (";", ","), ("\t", "."), ("|", ",")][seed % 4]
+    encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+    table.to_csv(tmp_path / "t.csv", sep=sep, decimal=decimal, encoding=encoding, index=False)
+    found = read_table(tmp_path / "t.csv", ["name", "value"])
+    assert (found.text("name"), found.numbers("value").tolist()) == (words, table["value"].tolist())
+    write_csv(tmp_path / "out.csv", table)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), table)

@@ -49,11 +49,24 @@ def reusing_memory() -> Iterator[None]:
         mallopt(mmap, 2**17)
 
 
+def cgroup_limits(root: Path) -> list[int]:
+    """The limits of the process's control groups and all their ancestors, in versions 1 and 2."""
+    limits, lines = [], []
+    with suppress(OSError):
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        own, name = Path(group.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (own, *own.parents):
+            with suppress(OSError, ValueError):  # A container sees only some of them, and "max" is no limit.
+                limits.append(int((root / "sys/fs/cgroup" / controllers / folder / name).read_text()))
+    return limits
+
+
 @cache
 def _allowed() -> int:
-    limits = [psutil.virtual_memory().total]
-    with suppress(OSError, ValueError):  # A container's limit, which reads "max" where there is none.
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    limits = [psutil.virtual_memory().total, *cgroup_limits(Path("/"))]
     if hasattr(psutil, "RLIMIT_DATA"):
         limits += [psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_DATA, psutil.RLIMIT_AS)]
     return int(min(limit for limit in limits if limit > 0))

@@ -5,6 +5,7 @@ for either to split well. So a fit holds BLAS to one thread and spreads blocks o
 many threads as BLAS had, which honours ``OMP_NUM_THREADS``, threadpoolctl and joblib.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -19,7 +21,10 @@ Result = TypeVar("Result")
 
 
 class _BlasLimit:
-    """The process-wide limit: the first fit to start sets it, and the last to end lifts it."""
+    """The process-wide limit: the first fit to start sets it, and the last to end lifts it.
+
+    A thread of its own does both, for threadpoolctl lets only the thread that set a limit lift it.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -30,8 +35,11 @@ class _BlasLimit:
     def __enter__(self) -> int:
         with self._lock:
             if not self._holders:
-                self._threads = min((library["num_threads"] for library in _blas().info()), default=1)
-                self._undo.enter_context(_blas().limit(limits=1))
+                self._threads = _blas_threads()
+                if self._threads > 1:
+                    keeper = self._undo.enter_context(ThreadPoolExecutor(1))
+                    limit = keeper.submit(_one_thread).result()
+                    self._undo.callback(keeper.submit, limit.close)
             self._holders += 1
             return self._threads
 
@@ -40,6 +48,22 @@ class _BlasLimit:
             self._holders -= 1
             if not self._holders:
                 self._undo.close()
+
+
+def _blas_threads() -> int:
+    if counts := [library["num_threads"] for library in _blas().info()]:
+        return int(min(counts))
+    # Apple's Accelerate cannot be asked, but it reads these.
+    setting = os.environ.get("VECLIB_MAXIMUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(setting), 1) if setting.isdecimal() else int(cpu_count(only_physical_cores=True))
+
+
+def _one_thread() -> ExitStack:
+    """Limit the libraries that have more, until the result is closed. MKL counts for each calling thread."""
+    stack = ExitStack()
+    if paths := [library["filepath"] for library in _blas().info() if library["num_threads"] > 1]:
+        stack.enter_context(_blas().select(filepath=paths).limit(limits=1))
+    return stack
 
 
 @cache
@@ -54,7 +78,12 @@ _local = threading.local()
 @contextmanager
 def own_threads() -> Iterator[None]:
     """Let `spread` use the threads that BLAS would have used."""
-    with _limit as threads, ThreadPoolExecutor(max(threads - 1, 1)) as pool, _lending(pool, threads - 1):
+    with (
+        _limit as threads,
+        _one_thread(),
+        ThreadPoolExecutor(max(threads - 1, 1), initializer=_one_thread) as pool,
+        _lending(pool, threads - 1),
+    ):
         yield
 
 

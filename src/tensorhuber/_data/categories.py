@@ -1,4 +1,4 @@
-"""Text covariates as indicators, in a way that a model can keep and repeat."""
+"""Text covariates as indicators and dates as days, in a way that a model can keep and repeat."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from tensorhuber._arrays import Array
 
 MOST_LEVELS = 200
 
-# For each column, its categories, or None for numbers. The first category is the reference.
+# For each column, its categories, None for numbers, or no category for dates. The first is the reference.
 Encoding = dict[str, list[str] | None]
 
 
@@ -38,9 +38,21 @@ def indicators(name: str, labels: Iterable[str], levels: list[str]) -> tuple[dic
     return columns, ~np.isin(cells, keys)
 
 
+def is_time(column: pd.Series) -> bool:
+    return column.infer_objects().dtype.kind in "mM"
+
+
+def days(column: pd.Series) -> Array:
+    """Durations, or dates since 1970, whatever their unit. NaT gives NaN."""
+    column = column.infer_objects()
+    if column.dtype.kind == "M":
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    return (column / pd.Timedelta(days=1)).to_numpy(float)
+
+
 def has_text(column: pd.Series) -> bool:
     """Whether it holds categories. In a column that is mostly numbers, any other cell is an error."""
-    if pd.api.types.is_numeric_dtype(column.infer_objects()) or column.dtype.kind in "mM":
+    if pd.api.types.is_numeric_dtype(column.infer_objects()) or is_time(column):
         return False
     known = column.dropna().astype(object)
     return bool(pd.to_numeric(known, errors="coerce").isna().mean() >= 0.5)
@@ -50,6 +62,8 @@ def learn_encoding(table: pd.DataFrame) -> Encoding:
     return {
         str(name): levels_of(map(str, column.dropna()), MOST_LEVELS * 2, f"Covariate {name!r}")
         if has_text(column)
+        else []
+        if is_time(column)
         else None
         for name, column in table.items()
     }
@@ -60,8 +74,8 @@ def encode(table: pd.DataFrame, encoding: Encoding) -> pd.DataFrame:
     columns: dict[str, Array] = {}
     for name, column in table.items():
         levels, is_missing = encoding.get(str(name)), column.isna().to_numpy()
-        if levels is None:
-            columns[str(name)] = column.to_numpy()
+        if not levels:
+            columns[str(name)] = days(column) if is_time(column) else column.to_numpy()
             continue
         found, is_new = indicators(str(name), map(str, column), levels)
         if (is_new := is_new & ~is_missing).any():

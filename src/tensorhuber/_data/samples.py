@@ -11,8 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from tensorhuber._arrays import Array, host, is_tensor
-from tensorhuber._data import cache, categories, cluster, sources
-from tensorhuber._data.blocks import Blocks, LocalBlocks
+from tensorhuber._data import cache, categories, cluster, labels, mapped, sources
+from tensorhuber._data.blocks import TALL_CELLS, Blocks, LocalBlocks
+from tensorhuber._formats.stored import StoredArray
 from tensorhuber._memory import memory_bytes
 from tensorhuber._threads import own_threads
 
@@ -27,15 +28,17 @@ class Samples:
     ----------
     X : array of shape (N, I1, ..., ID)
         One tensor for each sample, samples first. Masked cells count as NaN. It may also be a memory
-        map, an HDF5 or Zarr array, a list of image files, a PyTorch tensor or a Dask array.
+        map, an HDF5 or Zarr array, a list of image files, a PyTorch tensor or a Dask array. A DataFrame,
+        an xarray DataArray and MNE's epochs bring their own `axes`.
     covariates : array of shape (N, I0) or (N,), optional
         They enter the model linearly. A column of text becomes indicators against its first category
-        in alphabetical order.
+        in alphabetical order, and dates and durations become days.
     groups : array of shape (N,), optional
         Labels of samples that belong together, such as a subject or a field. They steer the
         folds inside tensorhuber's estimators. scikit-learn's splitters need ``groups=`` as well.
     axes : mapping, optional
-        For each mode in order, its name and its coordinates (or None), for plots and checks.
+        For each mode in order, its name and its coordinates (or None). They label plots, and
+        ``predict`` brings modes and cells into the order that ``fit`` saw.
     memory_limit : int or str, optional
         The bytes, or a size such as "2GB", that blocks and working copies of X may take. The default
         is half of the memory that the process can have.
@@ -55,11 +58,12 @@ class Samples:
         axes: Mapping[str, ArrayLike | None] | None = None,
         memory_limit: int | str | None = None,
     ) -> None:
-        self._array = sources.as_source(X)
+        X, own = labels.unlabelled(X)
+        self._array, axes = sources.as_source(X), own if axes is None else axes
         self.memory_limit = memory_bytes(memory_limit)
         self._rows: Array | None = None
         self._numbers: Array | None = None
-        self.axes = None if axes is None else _as_axes(axes, self.shape[1:])
+        self.axes = None if axes is None else labels.as_axes(axes, self.shape[1:])
         # How `read_study` read these samples, for a model to keep.
         self.schema: dict[str, Any] | None = None
         self._describe(covariates, groups)
@@ -80,8 +84,19 @@ class Samples:
         """The same samples with their text covariates in the categories that a model knows."""
         if self._text is None:
             return self
+        if dates := [name for name, levels in self.encoding.items() if levels == [] != encoding.get(name)]:
+            raise ValueError(f"Covariate {dates[0]!r} holds dates, but the model had numbers. Give it those.")
         part = copy(self)
         part._describe(self._text, self.groups, encoding)
+        return part
+
+    def aligned(self, known: labels.Axes) -> "Samples":
+        """The same samples with their modes and cells in the order of a model's axes."""
+        order, places = labels.alignment(self.axes or known, known)
+        if all((np.diff(part) > 0).all() for part in (np.array(order), *places)):
+            return self
+        part = copy(self)
+        part._array, part.axes = sources.rearranged(self._array, order, places), known
         return part
 
     def _describe(
@@ -90,8 +105,8 @@ class Samples:
         self._text, self.encoding = None, {}
         if covariates is not None and np.ndim(covariates) in (1, 2) and _may_hold_text(covariates):
             table = pd.DataFrame(covariates)
-            self.encoding = encoding or categories.learn_encoding(table)
-            if any(self.encoding.values()):
+            self.encoding = categories.learn_encoding(table) if encoding is None else encoding
+            if any(levels is not None for levels in self.encoding.values()):
                 self._text, covariates = table, categories.encode(table, self.encoding)
         self.covariates = None if covariates is None else as_numbers(covariates, "covariates")
         self.covariate_names = [str(name) for name in getattr(covariates, "columns", [])]
@@ -153,22 +168,36 @@ class Samples:
         return LocalBlocks(read, size, self.memory_limit, are_views, on_device=is_tensor(self._array))
 
     @contextmanager
-    def opened(self) -> Iterator["Samples"]:
-        """The same samples, ready for many passes: files are decoded once, and a cluster holds its shards."""
+    def opened(self, many: bool = True) -> Iterator["Samples"]:
+        """The same samples, ready for `many` passes: files are decoded once, and a cluster holds its shards.
+
+        For one pass, only a file that keeps no sample in one piece is decoded first.
+        """
         with ExitStack() as stack:
             part = copy(self)
-            if sources.is_dask(self._array):
+            if sources.is_dask(self._array) and many:
                 part._array = cluster.persisted(self._array[self._chosen(slice(None))], self.memory_limit)
-            elif sources.is_encoded(self._array):
+            elif sources.is_encoded(self._array) and (many or self._array.is_interleaved):
                 with own_threads():
                     part._array = stack.enter_context(
-                        cache.decoded(self.blocks(), self.shape, self.dtype, self.memory_limit)
+                        cache.decoded(self._decode, self.shape, self.dtype, self.memory_limit)
                     )
             else:
                 yield self
                 return
             part._rows, part._numbers = None, self.row_numbers(np.ones(len(self), bool))
             yield part
+
+    def _decode(self, write: cache.Write) -> None:
+        """Read each part of the file once: by rows, or else by slices of the first mode."""
+        if not self._array.is_interleaved:
+            self.blocks().map(lambda block, rows: write(block, rows, 0), isinstance(self._array, StoredArray))
+            return
+        (n, depth, *rest), rows = self._array.shape, self._chosen(slice(None))
+        step = max(min(self.memory_limit // 64, TALL_CELLS) // (n * prod(rest)), 1)
+        for start in range(0, depth, step):
+            block = self._array[:, start : start + step][rows]
+            write(block.reshape(len(self), -1), slice(0, len(self)), start * prod(rest))
 
     def on_cluster(self) -> "Samples":
         """The same samples as a Dask array, which the workers read from the files."""
@@ -223,6 +252,8 @@ class Samples:
         """A slice of an array pickles only its own rows. Files and Dask arrays travel as references."""
         if self._rows is None or sources.is_dask(self._array) or sources.is_encoded(self._array):
             return vars(self)
+        if place := mapped.place_of(self._array):
+            return vars(self) | {"_array": place}
         return vars(self) | {"_array": sources.read(self._array, self._rows), "_rows": None}
 
     def __repr__(self) -> str:
@@ -231,7 +262,7 @@ class Samples:
 
 
 def _may_hold_text(covariates: Any) -> bool:
-    return np.asarray(host(covariates)).dtype.kind in "OSU"
+    return np.asarray(host(covariates)).dtype.kind in "OSUmM"
 
 
 def as_numbers(values: ArrayLike, name: str) -> Array:
@@ -239,6 +270,8 @@ def as_numbers(values: ArrayLike, name: str) -> Array:
     values = host(values)
     if np.iscomplexobj(np.asarray(values)):
         raise ValueError(f"Complex data not supported: give {name} as real numbers.")
+    if np.asarray(values).dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or durations. Give numbers, such as days, with NaN for NaT.")
     try:
         return np.ma.filled(np.ma.asarray(values, dtype=np.float64), np.nan)
     except (TypeError, ValueError) as error:
@@ -250,16 +283,3 @@ def name_rows(rows: Array) -> str:
     listed = ", ".join(str(row) for row in rows[:8])
     more = f" and {len(rows) - 8} more" if len(rows) > 8 else ""
     return f"row{'s' * (len(rows) > 1)} {listed}{more} (from 0)"
-
-
-def _as_axes(axes: Mapping[str, ArrayLike | None], shape: tuple[int, ...]) -> dict[str, Array]:
-    if not isinstance(axes, Mapping) or len(axes) != len(shape):
-        raise ValueError(f"axes must map a name to coordinates, or None, for each of the {len(shape)} modes.")
-    named = {}
-    for (name, values), size in zip(axes.items(), shape):
-        named[name] = np.arange(size) if values is None else np.asarray(values)
-        if named[name].shape != (size,):
-            raise ValueError(
-                f"Axis {name!r} has {size} cells but {named[name].size} coordinates. Give one each."
-            )
-    return named

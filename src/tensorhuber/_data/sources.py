@@ -2,17 +2,48 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array
 
 from tensorhuber._arrays import Array, DeviceArray, host, is_tensor
-from tensorhuber._formats.files import open_image
+from tensorhuber._data import mapped
+from tensorhuber._data.labels import is_labelled_array
+from tensorhuber._formats.image import Stream
 from tensorhuber._formats.stack import FileStack
+from tensorhuber._formats.stored import StoredArray
+
+
+class View(Stream):
+    """Another source with its modes in `order`, and each mode's cells taken from `places`."""
+
+    def __init__(
+        self, source: Any, order: list[int] | None = None, places: list[Array] | None = None
+    ) -> None:
+        self._source, self._places, self.dtype = source, places or [], source.dtype
+        self._order = [0, *(mode + 1 for mode in order)] if order else list(range(len(source.shape)))
+        self.shape = tuple(source.shape[axis] for axis in self._order)
+
+    def __getitem__(self, rows: Any) -> Array:
+        return _rearranged(read(self._source, rows).transpose(self._order), self._places)
+
+
+def rearranged(source: Any, order: list[int], places: list[Array]) -> Any:
+    """As `View`, but a tensor or a Dask array stays one."""
+    if not (is_tensor(source) or is_dask(source)):
+        return View(source, order, places)
+    axes = [0, *(mode + 1 for mode in order)]
+    return _rearranged(source.permute(axes) if is_tensor(source) else source.transpose(axes), places)
+
+
+def _rearranged(array: Any, places: list[Array]) -> Any:
+    for axis, cells in enumerate(places, 1):
+        array = array[(*[slice(None)] * axis, cells)] if (np.diff(cells) < 0).any() else array
+    return array
 
 
 def as_source(X: Any) -> Any:
@@ -21,6 +52,10 @@ def as_source(X: Any) -> Any:
         raise ValueError(
             f"X is the path {str(X)!r}. Give a list of image files, or use tensorhuber.io.read_study."
         )
+    if is_labelled_array(X):  # One that came from a file has an encoding, and may not be in memory.
+        X = View(X.variable) if X.ndim > 1 and (X.chunks or X.encoding) else X.data
+    elif hasattr(X, "chunks") and hasattr(X, "attrs"):
+        X = StoredArray(X)
     if isinstance(X, list | tuple) or (getattr(X, "dtype", None) is not None and getattr(X, "ndim", 0) == 1):
         if len(X) and all(isinstance(sample, str | PathLike) for sample in X):
             return FileStack(list(X))
@@ -51,10 +86,8 @@ def is_dask(source: Any) -> bool:
 
 
 def is_encoded(source: Any) -> bool:
-    """Whether every read decodes a file: a list of images, or an array of h5py or Zarr."""
-    return isinstance(source, FileStack) or (
-        hasattr(source, "chunks") and hasattr(source, "attrs") and not hasattr(source, "dims")
-    )
+    """Whether every read decodes a file, or makes a new array."""
+    return isinstance(source, Stream)
 
 
 def is_packed(source: Any) -> bool:
@@ -83,23 +116,8 @@ def read(source: Any, rows: slice | Array) -> DeviceArray:
 
 def reader(source: Any, rows: slice) -> Callable[[], Array]:
     """A function that reads `rows` in another process. It holds a path where there is one."""
-    if isinstance(source, FileStack):
-        return partial(
-            _read_files,
-            [path.absolute() for path in source.paths[rows]],
-            source.paths[0].absolute(),
-            source.variable,
-        )
-    if isinstance(source, np.memmap) and source.flags.c_contiguous and str(source.filename).endswith(".npy"):
-        return partial(_read_stacked, Path(str(source.filename)), None, rows)
-    if is_encoded(source) and hasattr(source, "file"):
-        return partial(_read_stacked, Path(source.file.filename).absolute(), source.name, rows)
-    return partial(read, source, rows) if is_encoded(source) else partial(np.asarray, read(source, rows))
-
-
-def _read_files(paths: list[Path], first: Path, variable: str | None) -> Array:
-    return FileStack([first, *paths], variable)[1:]
-
-
-def _read_stacked(path: Path, variable: str | None, rows: slice) -> Array:
-    return np.array(open_image(path, variable).values[rows])
+    if is_encoded(source):
+        return partial(read, source, rows)
+    if place := mapped.place_of(source[rows]):
+        return partial(mapped.read, *astuple(place))
+    return partial(np.asarray, host(read(source, rows)))

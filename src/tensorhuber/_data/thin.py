@@ -5,13 +5,23 @@ three vectors at a time, over panels of columns that stay in the cache. Past the
 they repeat an earlier one.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
 import numba
 import numpy as np
 
 from tensorhuber._arrays import Array
 
 PANEL = 16384
-compiled = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"})
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    kernel = numba.njit(nogil=True, fastmath={"reassoc", "contract", "nsz"})(function)
+    with suppress(RuntimeError):  # With no folder to write to, each process compiles anew.
+        kernel.enable_caching()
+    return kernel
 
 
 def frozen(array: Array) -> Array:

@@ -65,8 +65,11 @@ def new_data(estimator: BaseEstimator, X: Any) -> tuple[Samples, Array]:
     name, shape = type(estimator).__name__, estimator.ignored_.shape
     samples = X if isinstance(X, Samples) else Samples(X)
     samples = samples.encoded(estimator._encoding)
-    if len(shape) == 1 and len(samples.shape) == 2:
+    # A bare DataFrame keeps scikit-learn's own check of names.
+    is_bare = isinstance(X, pd.DataFrame) and hasattr(estimator, "feature_names_in_")
+    if len(shape) == 1 and len(samples.shape) == 2 and (is_bare or not (samples.axes and estimator.axes_)):
         validate_data(estimator, X, skip_check_array=True, reset=False)
+    samples = samples.aligned(estimator.axes_) if estimator.axes_ else samples
     if samples.shape[1:] != shape:
         sizes = ", ".join(map(str, shape))
         remedy = "For a single sample, pass X[None]." if samples.shape == shape else "Give X in that layout."
@@ -82,17 +85,6 @@ def new_data(estimator: BaseEstimator, X: Any) -> tuple[Samples, Array]:
             f"The covariates are {samples.covariate_names}, but {name} was fitted with "
             f"{estimator.covariate_names_}. Give the same columns in the same order."
         )
-    if samples.axes and estimator.axes_:
-        for (label, values), (known, coordinates) in zip(samples.axes.items(), estimator.axes_.items()):
-            numeric = values.dtype.kind == "f" and coordinates.dtype.kind in "fiu"
-            same = (
-                np.allclose(values, coordinates, 1e-6, 0) if numeric else np.array_equal(values, coordinates)
-            )
-            if label != known or not same:
-                raise ValueError(
-                    f"Axis {label!r} differs from axis {known!r} at fit in its name or coordinates. "
-                    "Bring X onto the same grid."
-                )
     return samples, Z
 
 

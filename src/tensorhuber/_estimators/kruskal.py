@@ -184,7 +184,7 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
     def predict(self, X: Any) -> Array:
         """Return ``<coef_, X> + Z @ covariate_coef_ + intercept_`` for each sample."""
         samples, Z = checks.new_data(self, X)
-        with own_threads():
+        with own_threads(), samples.opened(many=False) as samples:
             return exact_scores(samples, self.coef_, self.ignored_) + self._linear_part(Z)
 
     @property

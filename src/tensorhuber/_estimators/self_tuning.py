@@ -279,7 +279,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
     def _read(self, X: Any, variances: bool = False, patches: bool = False) -> Reading:
         samples, Z = checks.new_data(self, X)
         coefs = self.coef_.reshape(-1, self.ignored_.size)
-        with own_threads():
+        with own_threads(), samples.opened(many=False) as samples:
             found = inspect(self._screen, samples, samples.tensor_device, coefs, variances, patches)
         linear = np.vecdot(
             np.ascontiguousarray(Z)[:, None], self.covariate_coef_.reshape(len(coefs), Z.shape[1])

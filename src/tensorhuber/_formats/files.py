@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from tensorhuber._arrays import Array
-from tensorhuber._formats.image import Geometry, Image, check_size, with_holes
+from tensorhuber._formats.image import Geometry, Image, Unreadable, check_size
 
 # A format's module has `read`, or `variables` if it holds several arrays, and `write`.
 MODULES = {
     **dict.fromkeys((".nii.gz", ".nii"), "nifti"),
-    **dict.fromkeys((".hdr", ".img", ".dat", ".raw", ".bil", ".bip", ".bsq"), "raster"),
+    **dict.fromkeys((".hdr", ".img", ".dat", ".raw", ".bil", ".bip", ".bsq"), "envi"),
+    **dict.fromkeys((".img.gz", ".dat.gz", ".raw.gz", ".bil.gz", ".bip.gz", ".bsq.gz"), "envi"),
     **dict.fromkeys((".tif", ".tiff"), "tiff"),
     **dict.fromkeys((".png", ".jpg", ".jpeg"), "pictures"),
     **dict.fromkeys((".npy", ".npz"), "numpy_files"),
@@ -34,8 +35,22 @@ def suffix_of(path: Path) -> str:
 
 def header_of(path: Path) -> Path | None:
     """The .hdr file that describes `path`."""
-    names = [path.with_name(stem + suffix) for stem in (path.stem, path.name) for suffix in (".hdr", ".HDR")]
+    plain = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    names = [
+        path.with_name(stem + suffix) for stem in (plain.stem, plain.name) for suffix in (".hdr", ".HDR")
+    ]
     return next((name for name in names if name.is_file()), None)
+
+
+def parts_of(path: Path) -> list[Path]:
+    """The files that make one image: itself, or a header and its data."""
+    header = header_of(path) if MODULES.get(suffix_of(path), "envi") == "envi" else None
+    return list(filter(None, [path, header, header and _module(".hdr").data_of(header)]))
+
+
+def names_of(stem: str, geometry: Geometry) -> list[str]:
+    """The files that `write_image` makes."""
+    return [stem + geometry.suffix] + [f"{stem}.hdr"] * (geometry.suffix == ".img")
 
 
 @contextmanager
@@ -87,13 +102,14 @@ def open_image(
         if suffix in CONTAINERS:
             found = variables(path) if found is None else found
             name = find_variable(path, found, variable) if variable else _only_image(path, found, fits)
-            image = Image(found[name], Geometry(suffix))
-        elif suffix and MODULES[suffix] != "raster":
+            is_unreadable = isinstance(found[name], Unreadable)
+            image = Image(np.asarray(found[name]) if is_unreadable else found[name], Geometry(suffix))
+        elif suffix and MODULES[suffix] != "envi":
             image = _module(suffix).read(path)
         elif header := header_of(path):
             with header.open("rb") as stream:
                 is_envi = b"ENVI" in stream.read(16)
-            image = _module(".hdr").read_envi(path) if is_envi else _module(".nii").read(path)
+            image = _module(".hdr").read(path, header) if is_envi else _module(".nii").read(path)
         else:
             raise ValueError(
                 f"{path} is of no known image format, and has no ENVI header. Known: {', '.join(MODULES)}."
@@ -105,32 +121,13 @@ def open_image(
     return image
 
 
-def has_coding(values: Any) -> bool:
-    """Whether an array of HDF5 or Zarr marks holes or packs its values, as the CF conventions do."""
-    return any(
-        name in getattr(values, "attrs", ())
-        for name in ("_FillValue", "missing_value", "scale_factor", "add_offset")
-    )
-
-
 def loaded(path: Path, values: Any) -> Array:
     """Read what `open_image` or `variables` left unread."""
     if isinstance(values, np.ndarray):
         return values
     with reading(path):
         check_size(path, values.shape, values.dtype.itemsize)
-        array = np.asarray(values)
-        if has_coding(values) and array.dtype.kind in "iuf":
-            attrs = values.attrs
-            fills = [
-                attrs[name]
-                for name in ("_FillValue", "missing_value")
-                if name in attrs and not isinstance(attrs[name], str)
-            ]
-            array = with_holes(array, np.isin(array, fills)) * np.float64(
-                attrs.get("scale_factor", 1)
-            ) + attrs.get("add_offset", 0)
-        return array
+        return np.asarray(values)
 
 
 def read_image(path: str | PathLike[str], variable: str | None = None) -> Array:
@@ -169,6 +166,8 @@ def _only_image(path: Path, found: dict[str, Any], fits: Callable[[tuple[int, ..
         if item.dtype.kind in "biuf" and fits(item.shape)
     }
     names = ["X"] if "X" in found else [name for name, count in modes.items() if count == max(modes.values())]
+    # Links give one HDF5 data set several names.
+    names = list({getattr(getattr(found[name], "array", 0), "id", name): name for name in names}.values())
     if len(names) != 1:
         raise ValueError(
             f"{path} has {len(names) or 'no'} arrays that could be the images. Name one with --variable. "

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from tensorhuber._memory import memory_bytes
 MOST_CELLS = 2**27
 # No compression of these formats packs much more than this into a byte.
 DEFLATE_RATIO = 1100
+# The tag of TIFF and EXIF.
+ORIENTATION = 274
 
 
 @dataclass(frozen=True)
@@ -36,21 +38,77 @@ class Geometry:
 
     def difference(self, other: "Geometry") -> str | None:
         """The name of something that both know, and in which they differ."""
-        for name in self.grid.keys() & other.grid.keys():
-            mine, theirs = np.asarray(self.grid[name]), np.asarray(other.grid[name])
-            if mine.shape != theirs.shape or not np.allclose(
-                mine, theirs, 1e-4, 1e-3 * (name == "voxel grid")
-            ):
+        for name in sorted(self.grid.keys() & other.grid.keys()):
+            mine, theirs, slack = np.asarray(self.grid[name]), np.asarray(other.grid[name]), 0.0
+            if name == "voxel grid":
+                mine, theirs = mine[:3] * millimetres(self.place), theirs[:3] * millimetres(other.place)
+                slack = 1e-3
+            if mine.shape != theirs.shape or not np.allclose(mine, theirs, 1e-4, slack):
                 return name
         return None
 
 
 @dataclass(frozen=True)
 class Image:
-    """`values` may be an array of h5py or Zarr that has not been read yet."""
+    """`values` may not have been read yet."""
 
     values: Any
     geometry: Geometry
+
+
+class Stream:
+    """An array that decodes the rows asked of it: a slice, or increasing indices. It can be pickled."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether each row is spread over the whole file."""
+        return False
+
+    def __getitem__(self, rows: Any) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A variable that is an error only if it is needed."""
+
+    path: Path
+    name: str
+    cause: str
+    shape: ClassVar = ()
+    dtype: ClassVar = np.dtype("V1")
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise ValueError(f"{self.path}: {self.name} {self.cause}.")
+
+
+def millimetres(place: dict[str, Any]) -> float:
+    """The length of a NIfTI file's unit. An unknown one is taken for a millimetre."""
+    return {1: 1e3, 3: 1e-3}.get(place.get("xyzt_units", 0) % 8, 1.0)
+
+
+def depth_of(dtype: np.dtype) -> dict[str, Any]:
+    """For a grid: a picture's brightness is on the scale of its depth. Wider types hold measurements."""
+    return {"bit depth": 8 * dtype.itemsize} if dtype.kind in "iu" and dtype.itemsize <= 2 else {}
+
+
+def upright(values: Array, orientation: int, rows: int = 0, columns: int = 1) -> Array:
+    """`values` as a viewer shows them."""
+    flipped = [rows] * (orientation in (3, 4, 6, 7)) + [columns] * (orientation in (2, 3, 7, 8))
+    return np.flip(values, tuple(flipped)).swapaxes(rows, columns if orientation in (5, 6, 7, 8) else rows)
+
+
+def as_stored(value: Any, dtype: np.dtype) -> Any:
+    """`value` as a float array of this type holds it. Headers round the type's limit to six digits."""
+    if dtype.kind != "f":
+        return value
+    limit = float(np.finfo(dtype).max)
+    return dtype.type(
+        value if abs(value) < limit * (1 - 1e-5) or np.isnan(value) else np.copysign(limit, value)
+    )
 
 
 def check_size(path: Path, shape: tuple[int, ...], itemsize: int, most_bytes: float = np.inf) -> None:

@@ -8,7 +8,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tensorhuber._arrays import Array
-from tensorhuber._formats.image import Geometry, Image, check_size
+from tensorhuber._formats.image import Geometry, Image, Unreadable, check_size
+
+PICKLED = (
+    "holds Python objects, and loading those could run code. Save it with .astype(str) or .astype(float)"
+)
 
 
 class _Member:
@@ -34,9 +38,13 @@ def read(path: Path) -> Image:
 
 def variables(path: Path) -> dict[str, Any]:
     with ZipFile(path) as archive:
-        return {
+        found = {
             name[:-4]: _Member(path, archive, name) for name in archive.namelist() if name.endswith(".npy")
         }
+    return {
+        name: Unreadable(path, name, PICKLED) if item.dtype.hasobject else item
+        for name, item in found.items()
+    }
 
 
 def write(path: Path, values: Array, _: Geometry) -> None:

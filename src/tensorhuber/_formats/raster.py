@@ -1,7 +1,9 @@
-"""GeoTIFF and ENVI, through rasterio."""
+"""Rasters with a place on Earth, through rasterio."""
 
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,94 +11,98 @@ import numpy as np
 
 from tensorhuber._arrays import Array
 from tensorhuber._extras import needed
-from tensorhuber._formats.image import Geometry, Image, check_size, with_holes
+from tensorhuber._formats.image import Geometry, Image, as_stored, check_size, depth_of, with_holes
 
-ENVI_SUFFIXES = ("", ".img", ".dat", ".raw", ".bil", ".bip", ".bsq", ".bin")
 _filters = threading.Lock()
 
 
-def read_envi(path: Path) -> Image:
-    """`path` is the header or the data."""
-    if path.suffix.lower() == ".hdr":
-        names = [
-            path.with_name(path.stem + case(suffix)) for suffix in ENVI_SUFFIXES for case in (str, str.upper)
-        ]
-        if not (found := [name for name in names if name.is_file()]):
-            raise ValueError(
-                f"{path} is an ENVI header with no data file beside it, such as {path.stem}.img."
-            )
-        path = found[0]
-    return read(path, "ENVI")
-
-
 def read(path: Path, driver: str = "GTiff") -> Image:
-    with _open(path, driver=driver) as file:
-        header = file.tags(ns="ENVI")
+    with opened(path, driver=driver) as file:
         # GDAL would fill a cut-off ENVI file with zeros.
-        most = path.stat().st_size - int(header.get("header_offset", 0)) if driver == "ENVI" else np.inf
-        check_size(path, (file.height, file.width, file.count), np.dtype(file.dtypes[0]).itemsize, most)
-        masked = file.read(masked=True)
-        values = np.moveaxis(with_holes(masked.data, masked.mask), 0, -1)
-        gains, offsets = (
-            np.array(file.scales) / (float(header.get("reflectance_scale_factor", 1)) or 1),
-            np.array(file.offsets),
+        most = (
+            path.stat().st_size - int(_header(file).get("header_offset", 0)) if driver == "ENVI" else np.inf
         )
-        if (gains != 1).any() or offsets.any():
-            values = values * gains + offsets
-        geometry = _geometry(file, ".tif" if driver == "GTiff" else ".img")
-    return Image(values if values.shape[-1] > 1 else values[..., 0], geometry)
+        check_size(path, (file.height, file.width, file.count), np.dtype(file.dtypes[0]).itemsize, most)
+        values = np.moveaxis(bands_of(file), 0, -1)
+        return Image(values if file.count > 1 else values[..., 0], geometry_of(file))
 
 
-def _geometry(file: Any, suffix: str) -> Geometry:
+def bands_of(file: Any, window: Any = None) -> Array:
+    """(bands, rows, columns) in physical units, with NaN for nodata and in bad bands."""
+    header, masked = _header(file), file.read(masked=True, window=window)
+    values, holes = masked.data, masked.mask
+    if "data_ignore_value" in header:  # rasterio drops one that rounding has put outside the type's range.
+        holes = holes | (values == as_stored(float(header["data_ignore_value"]), values.dtype))
+    values = with_holes(values, holes | (_for_each_band(file, "bbl", 1) == 0))
+    gains, offsets = _calibration(file)
+    return values * gains + offsets if (gains != 1).any() or offsets.any() else values
+
+
+def _calibration(file: Any) -> tuple[Array, Array]:
+    """ENVI's gains to radiance, or else those to reflectance, or else GDAL's own."""
+    header = _header(file)
+    kind = "data" if "data_gain_values" in header or "data_offset_values" in header else "data_reflectance"
+    gains = _for_each_band(file, f"{kind}_gain_values", file.scales)
+    offsets = _for_each_band(file, f"{kind}_offset_values", file.offsets)
+    is_reflectance = "data_reflectance_gain_values" in header
+    return gains / (1 if is_reflectance else float(header.get("reflectance_scale_factor", 1)) or 1), offsets
+
+
+def _header(file: Any) -> dict[str, str]:
+    return {name.lower(): value for name, value in file.tags(ns="ENVI").items()}
+
+
+def _for_each_band(file: Any, name: str, default: Any) -> Array:
+    text = _header(file).get(name)
+    values = np.array(default if text is None else text.strip("{} ").replace(",", " ").split(), float)
+    if values.size not in (1, file.count):
+        raise ValueError(f"its header has {values.size} entries in {name!r}, for {file.count} bands")
+    return values.reshape(-1, 1, 1)
+
+
+def geometry_of(file: Any) -> Geometry:
     tags = [{name.lower(): value for name, value in file.tags(band).items()} for band in file.indexes]
     axes: list[tuple[str, list[float] | None]] = [("row", None), ("column", None), ("band", None)]
-    grid: dict[str, Any] = {}
+    gains, offsets = _calibration(file)
+    grid: dict[str, Any] = {} if (gains != 1).any() or offsets.any() else depth_of(np.dtype(file.dtypes[0]))
     place = {"crs": file.crs and file.crs.to_wkt(), "transform": list(file.transform)[:6]}
     if all("wavelength" in band for band in tags):
-        wavelengths, place["units"] = (
-            [float(band["wavelength"]) for band in tags],
-            tags[0].get("wavelength_units", ""),
-        )
-        axes[2] = ("wavelength", wavelengths)
-        grid["wavelengths"] = [
-            value * (1000 if place["units"].lower() in ("micrometers", "um") else 1) for value in wavelengths
-        ]
-    # Patches of a scene lie in different places, so only the size of their pixels must agree.
+        wavelengths = [float(band["wavelength"]) for band in tags]
+        place["units"], axes[2] = tags[0].get("wavelength_units", ""), ("wavelength", wavelengths)
+        factor = 1000 if place["units"].lower() in ("micrometers", "um") else 1
+        grid["wavelengths"] = [value * factor for value in wavelengths]
+    # Patches of a scene lie in different places, so only the size and direction of their pixels must agree.
     if not file.transform.is_identity:
+        steps = np.array(file.transform.column_vectors[:2])
         grid["pixel size"] = list(file.res)
-    return Geometry(suffix, axes[: 2 + (file.count > 1)], grid, place)
+        grid["orientation"] = (steps / np.linalg.norm(steps, axis=1, keepdims=True)).round().tolist()
+        if file.crs:
+            grid["unit of length"] = file.crs.units_factor[1]
+    return Geometry(".img" if file.driver == "ENVI" else ".tif", axes[: 2 + (file.count > 1)], grid, place)
 
 
 def write(path: Path, values: Array, geometry: Geometry) -> None:
+    with created(path, "GTiff", np.atleast_3d(values).shape, values.dtype, geometry) as file:
+        file.write(np.moveaxis(np.atleast_3d(values), -1, 0))
+        for band, value in enumerate(dict(geometry.axes).get("wavelength") or [], 1):
+            file.update_tags(band, wavelength=value, wavelength_units=geometry.place["units"])
+
+
+@contextmanager
+def created(
+    path: Path, driver: str, shape: tuple[int, ...], dtype: Any, geometry: Geometry, **options: Any
+) -> Iterator[Any]:
+    """A new raster of (rows, columns, bands) in the place of `geometry`, with no sidecar."""
     rasterio, place = needed("rasterio", "io", "Writing rasters"), geometry.place
-    bands, is_envi = np.moveaxis(np.atleast_3d(values), -1, 0), geometry.suffix == ".img"
-    layout = dict(zip(("count", "height", "width"), bands.shape), dtype=bands.dtype, crs=place["crs"])
-    wavelengths = dict(geometry.axes).get("wavelength") or []
+    options |= dict(zip(("height", "width", "count"), shape), dtype=dtype, crs=place["crs"], driver=driver)
     with (
         rasterio.Env(GDAL_PAM_ENABLED=False),
-        _open(
-            path,
-            "w",
-            driver="ENVI" if is_envi else "GTiff",
-            transform=rasterio.Affine(*place["transform"]),
-            **layout,
-        ) as file,
+        opened(path, "w", transform=rasterio.Affine(*place["transform"]), **options) as file,
     ):
-        file.write(bands)
-        if wavelengths and is_envi:
-            file.update_tags(
-                ns="ENVI",
-                wavelength="{" + ",".join(map(str, wavelengths)) + "}",
-                wavelength_units=place["units"] or "Unknown",
-            )
-        for band, value in enumerate([] if is_envi else wavelengths, 1):
-            file.update_tags(band, wavelength=value, wavelength_units=place["units"])
-    if is_envi:  # GDAL names the folder that it wrote to, which is a temporary one.
-        header = path.with_suffix(".hdr")
-        header.write_bytes(header.read_bytes().replace(bytes(path.absolute()), path.name.encode()))
+        yield file
 
 
-def _open(path: Path, *mode: str, **options: Any) -> Any:
+def opened(path: Path, *mode: str, **options: Any) -> Any:
     rasterio = needed("rasterio", "io", "GeoTIFF or ENVI")
     with _filters, warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
         return rasterio.open(path.absolute(), *mode, **options)

@@ -9,18 +9,17 @@ import numpy as np
 
 from tensorhuber._arrays import Array
 from tensorhuber._formats.files import loaded, open_image
-from tensorhuber._formats.image import MOST_CELLS, Geometry, Image
+from tensorhuber._formats.image import MOST_CELLS, Geometry, Image, Stream
 
 
-class FileStack:
+class FileStack(Stream):
     """Rows are files. Each is checked against the first when it is read."""
 
     def __init__(self, paths: Sequence[str | PathLike[str]], variable: str | None = None) -> None:
-        self.paths, self.variable = [Path(path) for path in paths], variable
+        self.paths, self.variable = [Path(path).absolute() for path in paths], variable
         first = open_image(self.paths[0], variable)
         check_cells(self.paths[0], first.values.shape)
         self.geometry, self.shape = first.geometry, (len(paths), *first.values.shape)
-        self.ndim = len(self.shape)
         # Floats leave room for holes in any file.
         self.dtype = np.result_type(loaded(self.paths[0], first.values).dtype, np.float32)
 

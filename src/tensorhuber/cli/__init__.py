@@ -1,5 +1,6 @@
 """The `tensorhuber` command: arguments, messages and exit codes."""
 
+import io
 import shlex
 import signal
 import sys
@@ -12,6 +13,8 @@ from tensorhuber.cli.arguments import parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0, or 1 for bad input and 130 after an interrupt."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack the characters of a path or a label.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(argv)
     options.line = shlex.join(["tensorhuber", *(sys.argv[1:] if argv is None else argv)])
     try:

@@ -12,12 +12,13 @@ from tensorhuber._estimators.classifier import TensorClassifier
 from tensorhuber._estimators.kruskal import KruskalRegressor
 from tensorhuber._estimators.regressor import TensorRegressor
 from tensorhuber._estimators.settings import outside_mask
+from tensorhuber._formats.files import parts_of
 from tensorhuber.cli.data import placed, study_of
 from tensorhuber.io.staging import replacing
 from tensorhuber.io.study import Study
 from tensorhuber.report import page
 from tensorhuber.report.evaluation import evaluate
-from tensorhuber.report.results import FILES, Results
+from tensorhuber.report.results import Results, file_names
 from tensorhuber.report.splits import outer_splits
 
 SETTINGS = (
@@ -46,8 +47,9 @@ def run(options: Namespace) -> None:
     model = _estimator(options, study)
     for note in study.notes:
         print(note)
+    inputs = study.inputs + (parts_of(options.mask) if options.mask else [])
     with (
-        replacing(options.out, FILES, options.overwrite) as folder,
+        replacing(options.out, file_names(study), inputs, options.overwrite) as folder,
         placed(study.samples, options.scheduler) as samples,
         samples.opened() as samples,
     ):

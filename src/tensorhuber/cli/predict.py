@@ -1,6 +1,8 @@
 """`tensorhuber predict`."""
 
+import re
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,31 +12,36 @@ from tensorhuber._data.samples import Samples
 from tensorhuber.cli.data import placed, study_of
 from tensorhuber.io.models import load
 from tensorhuber.io.spreadsheets import write_csv
-from tensorhuber.io.staging import replacing_file
+from tensorhuber.io.staging import protect, replacing_file
 from tensorhuber.report.results import DISTANCES, probability_columns, response_columns
 
 
 def run(options: Namespace) -> None:
     if not 0 < options.level < 1:
         raise ValueError(f"--level {options.level} is not valid. Give a probability, such as 0.9.")
-    if options.out.is_dir() or (options.out.exists() and not options.overwrite):
-        remedy = (
-            "Give the path of a CSV file"
-            if options.out.is_dir()
-            else "Add --overwrite, or choose another --out"
-        )
-        raise ValueError(f"{options.out} exists already. {remedy}.")
+    if options.out.is_dir():
+        raise ValueError(f"{options.out} exists already. Give the path of a CSV file.")
     model = load(options.model)
     study = study_of(options, model=model)
     for note in study.notes:
         print(note)
-    with (
-        replacing_file(options.out) as path,
-        placed(study.samples, options.scheduler) as samples,
-        samples.opened() as samples,
-    ):
-        write_csv(path, pd.DataFrame({"id": study.ids, **_columns(model, samples, options.level)}))
+    protect([options.model, *study.inputs], [options.out])
+    with replacing_file(options.out, wait=False) as path:
+        _require_free(options.out, options.overwrite)
+        with placed(study.samples, options.scheduler) as samples, samples.opened() as samples:
+            write_csv(path, pd.DataFrame({"id": study.ids, **_columns(model, samples, options.level)}))
     print(f"Wrote {len(study.ids)} prediction(s) to {options.out}")
+
+
+def _require_free(path: Path, overwrite: bool) -> None:
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        header = file.readline(2**20)
+    if header and not re.match(rb'id,"?prediction.*,verdict\b', header):
+        raise ValueError(f"{path} exists already, and holds no earlier predictions. Choose another --out.")
+    if not overwrite:
+        raise ValueError(f"{path} exists already. Add --overwrite, or choose another --out.")
 
 
 def _columns(model: Any, samples: Samples, level: float) -> dict[str, Any]:

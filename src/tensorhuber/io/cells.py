@@ -10,7 +10,10 @@ from pandas.tseries.api import guess_datetime_format
 
 from tensorhuber._arrays import Array
 
-MISSING = {"", "n/a", "na", "n.a.", "#n/a", "nan", "null", "-", "–", "—", ".", "?"}
+DASHES = {"-", "–", "—"}
+MISSING = {"", "n/a", "na", "n.a.", "#n/a", "nan", "null", ".", "?"} | DASHES
+# Beside one of these, a dash is a grade too.
+GRADE = re.compile(r"\d?\++|±|\+/?-|-/?\+|--+|\(\+\)")
 _SIGNS = str.maketrans({"−": "-", "’": "'"})
 # For each decimal mark, a number that may have thousands marked by the other, a space or an apostrophe.
 _NUMBERS = {
@@ -42,6 +45,10 @@ def decimal_votes(cells: Sequence[str]) -> dict[str, int]:
 
 def date_readings(cells: Sequence[str]) -> list[Array]:
     """The cells as seconds, in each single format that fits them all."""
+    if any(
+        cell.startswith("-") for cell in cells
+    ):  # pandas raises for a negative year, even when it coerces.
+        return []
     with warnings.catch_warnings(action="ignore"):
         guesses = {
             guess_datetime_format(cell, dayfirst=first)

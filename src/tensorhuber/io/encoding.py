@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tensorhuber._data.categories import Encoding, indicators, levels_of, tidy
+from tensorhuber.io.cells import DASHES
 from tensorhuber.io.tables import Table
 
 
@@ -21,7 +22,8 @@ def learn_encoding(table: Table, names: Sequence[str], categorical: Sequence[str
 def encode(table: Table, encoding: Encoding) -> pd.DataFrame | None:
     columns = {}
     for name, levels in encoding.items():
-        table.require(name)
+        if not DASHES & set(levels or ()):  # These rows alone may not show that a dash is a grade.
+            table.require(name)
         if levels is None:
             columns[name] = table.numbers(name)
             continue

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorhuber._data.categories import tidy
 from tensorhuber._formats.files import MODULES, header_of, suffix_of
+from tensorhuber.io.staging import written
 from tensorhuber.io.tables import Table
 
 
@@ -26,8 +27,10 @@ def find_files(places: Sequence[Path]) -> list[Path]:
             found = [Path(name) for name in glob.glob(str(where), recursive=True)]  # noqa: PTH207
         for path in found:
             # A header and its data are one image.
-            if image := header_of(path) if MODULES.get(suffix_of(path), "raster") == "raster" else path:
+            if image := header_of(path) if MODULES.get(suffix_of(path), "envi") == "envi" else path:
                 images.add(image)
+    results = {folder / name for folder in {path.parent for path in images} for name in written(folder)}
+    images -= results
     if not images:
         problem = "has no image files" if places[0].exists() else "is no file or folder, and matches none"
         raise ValueError(f"{places[0]} {problem}. Images end in {', '.join(MODULES)}.")

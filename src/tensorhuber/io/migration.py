@@ -6,7 +6,9 @@ Version 1 held the estimator's attributes as they were, and each record as a lis
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from tensorhuber._data.samples import Samples
 from tensorhuber._estimators.information import Information
 from tensorhuber._screening.domain import CUTOFF, LEAST_SPREADS, POWER, Domain
 from tensorhuber._screening.images import ImageModel
@@ -23,6 +25,8 @@ FENCE = 3.5
 def from_version_1(state: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     fields = {name.removeprefix("_"): value for name, value in state.items()}
     fields["encoding"] = (state["schema_"] or {}).get("encoding", {})
+    if "feature_names_in_" in state and not state["axes_"]:
+        fields["axes_"] = Samples(pd.DataFrame(0, [0], state["feature_names_in_"])).axes
     if "information" in fields:
         return fields | {"information": Information(*fields["information"])}
     maps = (state[name].reshape(-1, state["ignored_"].size) for name in ("pattern_", "coef_"))

@@ -81,7 +81,7 @@ def from_stack(
 ) -> Paired:
     if rows is None:
         X, geometry = stack.images(None, *layout)
-        ids = matching.file_ids([stack.path]) if X.shape[0] == 1 else list(map(str, range(X.shape[0])))
+        ids = matching.file_ids([stack.path]) if X.shape[0] == 1 else stack.own_ids(X.shape[0])
         return Paired(X, geometry, None, ids)
     places, length = np.array(usable), len(rows)
     if named := is_apart and stack.ids_for(rows, id):
@@ -96,10 +96,11 @@ def from_stack(
         places = np.array([known[tidy(name)] for name in wanted])
     elif is_apart:
         notes.append(
-            f"{stack.path.name} has no ids, so its images were taken in the order of the table's rows."
+            f"{stack.path.name} has no readable ids that the table shares, "
+            "so its images were taken in the order of the table's rows."
         )
     X, geometry = stack.images(length, *layout)
     order = np.argsort(places)
     rows = rows.take([usable[row] for row in order])
-    ids = rows.text(id) if id else [str(place) for place in places[order]]
+    ids = rows.text(id) if id else np.array(stack.own_ids(length))[places[order]].tolist()
     return Paired(X, geometry, rows, ids, None if len(places) == length else places[order])

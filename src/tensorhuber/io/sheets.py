@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from tensorhuber._formats.files import reading
 
 MOST_BYTES = 2**28
 MOST_SHEET_CELLS = 2**24
+# Stands for a formula with no stored value. No file's text has this character.
+UNCOMPUTED = "\0"
 
 
 class Grid(NamedTuple):
@@ -51,10 +54,20 @@ def read_grids(path: Path) -> list[Grid]:
 def _worksheets(path: Path) -> list[Grid]:
     with ZipFile(path) as archive:
         _check_bytes(path, sum(member.file_size for member in archive.infolist()))
-    grids, count = [], 0
-    with closing(
-        needed("openpyxl", "io", "Reading xlsx").load_workbook(path, read_only=True, data_only=True)
-    ) as book:
+    grids, has_blanks = _sheets(path, _shown, data_only=True)
+    if has_blanks:  # openpyxl gives a cell's formula or its stored value, never both.
+        for grid, formulas in zip(grids, _sheets(path, lambda cell: cell.data_type, data_only=False)[0]):
+            for (_, row), (_, kinds) in zip(grid.rows, formulas.rows):
+                row[:] = [
+                    (kind == "f") * cell if cell == UNCOMPUTED else cell for cell, kind in zip(row, kinds)
+                ]
+    return grids
+
+
+def _sheets(path: Path, text: Callable[[Any], str], data_only: bool) -> tuple[list[Grid], bool]:
+    """The grids, and whether a cell may be a formula with no value."""
+    grids, count, openpyxl = [], 0, needed("openpyxl", "io", "Reading xlsx")
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=data_only)) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()
             grids.append(Grid([], ""))
@@ -63,15 +76,17 @@ def _worksheets(path: Path) -> list[Grid]:
                     raise ValueError(
                         f"{path} has over {MOST_SHEET_CELLS:,} cells. Save the columns that you need as CSV."
                     )
-                grids[-1].rows.append((number, [_shown(cell) for cell in row]))
-    return grids
+                grids[-1].rows.append((number, [text(cell) for cell in row]))
+    return grids, any(UNCOMPUTED in row for grid in grids for _, row in grid.rows)
 
 
 def _shown(cell: Any) -> str:
     """A cell's text. An id such as 001 is often the number 1 in the format 000."""
     if isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format or ""):
         return str(cell.value).zfill(len(cell.number_format))
-    return "" if cell.value is None else str(cell.value)
+    if cell.value is None:  # A formula whose value is an empty text has the type of text.
+        return UNCOMPUTED * (hasattr(cell, "row") and cell.data_type == "n")
+    return str(cell.value)
 
 
 def _check_bytes(path: Path, size: int) -> None:

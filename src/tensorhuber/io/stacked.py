@@ -1,5 +1,6 @@
 """One file that holds all samples, and perhaps their responses too."""
 
+import re
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 
 from tensorhuber._data.categories import tidy
 from tensorhuber._formats import files
-from tensorhuber._formats.image import Geometry, Image
+from tensorhuber._formats.image import Geometry, Image, Unreadable
 from tensorhuber._formats.stack import check_cells
+from tensorhuber._formats.stored import StoredArray
 from tensorhuber.io.tables import Table
 
 
@@ -45,23 +47,39 @@ class StackedFile:
 
     def ids_for(self, table: Table, column: str | None) -> tuple[str, list[str]] | None:
         """A column of the table, and the file's own list of the same ids."""
-        for name, item in self.variables.items():
-            if (
-                sum(size > 1 for size in item.shape) == 1
-                and prod(item.shape) < 2**22
-                and item.dtype.kind != "V"
-            ):
-                is_named = tidy(name) in (tidy(column or "id"), "ids")
-                if not is_named and (item.dtype.kind not in "US" or column):
-                    continue
-                ids = [_text(value) for value in self._read(name).tolist()]
-                known = set(map(tidy, ids))
-                for label in [column] if column else table.names:
-                    if len(known) == len(ids) and 2 * len(known & set(map(tidy, table.text(label)))) > len(
-                        table
-                    ):
-                        return label, ids
+        columns = {column: table.text(column)} if column else dict(zip(table.names, table.columns))
+        for name in sorted(self.variables, key=lambda name: not _is_id(name, column)):
+            item, twin = (
+                self.variables[name],
+                next((own for own in columns if tidy(own) == _leaf(name)), None),
+            )
+            is_named = _is_id(name, column)
+            if isinstance(item, Unreadable):
+                if is_named or twin:
+                    np.asarray(
+                        item
+                    )  # It says why it cannot be read. Rows in another order would be mispaired.
+                continue
+            if not _is_list(item) or not (is_named or twin or item.dtype.kind in "OSTU"):
+                continue
+            ids = self._texts(name)
+            known = set(map(tidy, ids))
+            for label, cells in columns.items():
+                is_meant = is_named and (label == twin or _is_id(label, column))
+                if is_meant and len(known) < len(ids):
+                    raise ValueError(f"{self.path} has duplicate ids in {name}. Give each image its own.")
+                # Numbers, such as a count from one, fit a column of another name by chance.
+                may_fit = len(known) == len(ids) and (is_named or label == twin or item.dtype.kind in "OSTU")
+                if is_meant or (may_fit and 2 * len(known & set(map(tidy, cells))) > len(table)):
+                    return label, ids
         return None
+
+    def own_ids(self, length: int) -> list[str]:
+        """The file's array of ids, or else the samples' places."""
+        for name, item in self.variables.items():
+            if _is_id(name, None) and _is_list(item) and prod(item.shape) == length:
+                return self._texts(name)
+        return list(map(str, range(length)))
 
     def images(
         self, length: int | None, shape: tuple[int, ...] | None, variable: str | None, axis: int | None
@@ -106,13 +124,30 @@ class StackedFile:
                 "Choose with --sample-axis."
             )
         check_cells(self.path, whole[: options[0]] + whole[options[0] + 1 :])
-        stays = options == [0] and hasattr(image.values, "chunks") and not files.has_coding(image.values)
-        values = image.values if stays else np.moveaxis(files.loaded(self.path, image.values), options[0], 0)
+        values = (
+            image.values if isinstance(image.values, StoredArray) else files.loaded(self.path, image.values)
+        )
+        values = values.transpose([*options, *(k for k in range(len(whole)) if k != options[0])])
         return values, image.geometry.without_axis(options[0])
+
+    def _texts(self, name: str) -> list[str]:
+        return [_text(value) for value in self._read(name).tolist()]
 
     def _read(self, name: str) -> Any:
         values = files.loaded(self.path, self.variables[files.find_variable(self.path, self.variables, name)])
         return values.ravel() if values.size == max(values.shape, default=1) else values
+
+
+def _leaf(name: str) -> str:
+    return tidy(re.split("[/.]", name)[-1])
+
+
+def _is_id(name: str, column: str | None) -> bool:
+    return _leaf(name) in (tidy(column or "id"), "id", "ids")
+
+
+def _is_list(item: Any) -> bool:
+    return sum(size > 1 for size in item.shape) == 1 and prod(item.shape) < 2**22 and item.dtype.kind != "V"
 
 
 def _text(value: Any) -> str:

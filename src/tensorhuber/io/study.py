@@ -1,7 +1,7 @@
 """From image files and a table to `Samples` and responses."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,13 @@ from tensorhuber._formats.stack import FileStack, check_match
 from tensorhuber.io import matching, pairing
 from tensorhuber.io.encoding import encode, learn_encoding
 from tensorhuber.io.stacked import StackedFile
+from tensorhuber.io.staging import protect
 from tensorhuber.io.tables import Table, read_table
 
 Location = str | PathLike[str]
 Names = str | Sequence[str]
+BANDS = {"band": None}
+MOST_CODES = 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Study:
     time : array of shape (N,), or None
     notes : list of str
         What was left out or assumed.
+    inputs : list of paths
+        The files that are read, which no result may replace.
     """
 
     samples: Samples
@@ -51,19 +56,29 @@ class Study:
     time: Array | None
     geometry: Geometry
     notes: list[str] = field(default_factory=list)
+    inputs: list[Path] = field(default_factory=list)
 
     def read_mask(self, path: Location) -> Array:
         """Read an image on the samples' grid, or on their leading axes, as True where it is not zero."""
         image, shape = files.open_image(Path(path)), self.samples.shape[1:]
         values = np.nan_to_num(files.loaded(Path(path), image.values)) != 0
+        if (
+            values.shape != shape
+            and values.shape[:-1] == shape[:2]
+            and dict(image.geometry.axes[-1:]) == BANDS
+        ):
+            values = values[..., :3].any(axis=-1)
         if values.shape == shape[: values.ndim]:
             values = np.broadcast_to(values.reshape(values.shape + (1,) * (len(shape) - values.ndim)), shape)
         grid = {name: value for name, value in image.geometry.grid.items() if name != "bit depth"}
-        check_match(Path(path), Image(values, Geometry("", grid=grid)), shape, self.geometry, "the study")
+        check_match(
+            Path(path), Image(values, replace(image.geometry, grid=grid)), shape, self.geometry, "the study"
+        )
         return np.array(values)
 
     def write_map(self, stem: Location, values: Array) -> Path:
         """Write a map such as `coef_` in the images' format, with their geometry. Returns its path."""
+        protect(self.inputs, map(Path(stem).with_name, files.names_of(Path(stem).name, self.geometry)))
         return files.write_image(Path(stem), values, self.geometry)
 
 
@@ -144,7 +159,7 @@ def read_study(
         read_table(table, [*wanted, *filter(None, (id, paths))])
         if table
         else stack.table([*wanted, *filter(None, [id])])
-        if stack and wanted
+        if stack and (wanted or id)
         else None
     )
     if rows and not table:
@@ -206,7 +221,8 @@ def read_study(
     samples = samples.described(
         encode(rows, encoding) if rows else None, rows.labels(groups) if rows and groups else None
     )
-    y, task = _response(rows, responses, task) if rows and responses else (None, task or "regression")
+    y, task = _response(rows, responses, task, notes) if rows and responses else (None, task or "regression")
+    sources = X.paths if isinstance(X, FileStack) else places
     samples.schema = {"geometry": asdict(geometry), "encoding": encoding, "responses": responses}
     lines = np.array(rows.lines) if rows else np.arange(len(samples))
     return Study(
@@ -219,10 +235,11 @@ def read_study(
         rows.times(time) if rows and time else None,
         geometry,
         notes,
+        [*map(Path, filter(None, [table])), *(part for path in sources for part in files.parts_of(path))],
     )
 
 
-def _response(rows: Table, names: list[str], task: str | None) -> tuple[Array, str]:
+def _response(rows: Table, names: list[str], task: str | None, notes: list[str]) -> tuple[Array, str]:
     if task not in (None, "regression", "classification"):
         raise ValueError(f"task={task!r} is not valid: task must be 'regression' or 'classification'.")
     if len(names) > 1 and task == "classification":
@@ -233,7 +250,13 @@ def _response(rows: Table, names: list[str], task: str | None) -> tuple[Array, s
             if len(names) == 1
             else np.column_stack([rows.numbers(name) for name in names])
         )
-        if task == "regression" or y.ndim > 1 or (task is None and len(np.unique(y)) != 2):
+        count = len(np.unique(y))
+        if task is None and y.ndim == 1 and 2 < count <= min(MOST_CODES, len(y) / 2) and not (y % 1).any():
+            notes.append(
+                f"{names[0]!r} has only {count} whole values, and is taken for a number. "
+                "If they are codes of classes, add --task classification."
+            )
+        if task == "regression" or y.ndim > 1 or (task is None and count != 2):
             return y, "regression"
         if (y == y.round()).all():
             return y.astype(int), "classification"

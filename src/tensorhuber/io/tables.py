@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 
@@ -12,8 +13,8 @@ import numpy as np
 
 from tensorhuber._arrays import Array
 from tensorhuber._data.categories import tidy
-from tensorhuber.io.cells import MISSING, as_number, date_readings, decimal_votes
-from tensorhuber.io.sheets import Grid, read_grids
+from tensorhuber.io.cells import DASHES, GRADE, MISSING, as_number, date_readings, decimal_votes
+from tensorhuber.io.sheets import UNCOMPUTED, Grid, read_grids
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,21 @@ class Table:
             raise ValueError(_no_column(self.source, name, self.names))
         if len(places) > 1:
             raise ValueError(f"{self.source} has {len(places)} columns named {name!r}. Rename all but one.")
-        return self.columns[places[0]]
+        if UNCOMPUTED in (cells := self.columns[places[0]]):
+            raise ValueError(
+                f"{self.source}, row {self.lines[cells.index(UNCOMPUTED)]}, column {name!r} has a "
+                "formula with no stored value. Open the file in a spreadsheet program, and save it again."
+            )
+        return cells
 
     def missing(self, name: str) -> Array:
-        return np.array([tidy(cell) in MISSING for cell in self.text(name)], bool)
+        cells = [tidy(cell) for cell in self.text(name)]
+        marks = MISSING - DASHES if any(map(GRADE.fullmatch, set(cells))) else MISSING
+        return np.array([cell in marks for cell in cells], bool)
 
     def is_numeric(self, name: str) -> bool:
         """Whether most of the column is numbers. Then its other cells are mistakes, and no categories."""
-        cells = [cell for cell in self.text(name) if tidy(cell) not in MISSING]
+        cells = list(compress(self.text(name), ~self.missing(name)))
         return 2 * sum(
             np.isfinite(as_number(cell, ".")) or np.isfinite(as_number(cell, ",")) for cell in cells
         ) >= len(cells)

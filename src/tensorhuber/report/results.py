@@ -2,7 +2,6 @@
 
 import json
 import platform
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -14,16 +13,14 @@ import pandas as pd
 
 from tensorhuber._arrays import Array, typical_size
 from tensorhuber._data.samples import Samples
+from tensorhuber._formats.files import names_of
 from tensorhuber._losses import huber
 from tensorhuber.io.models import save
 from tensorhuber.io.spreadsheets import write_csv
+from tensorhuber.io.staging import SUMMARY
 from tensorhuber.io.study import Study
 from tensorhuber.report.evaluation import Evaluation
 
-FILES = re.compile(
-    r"model\.npz|samples\.csv|summary\.json|report\.html"
-    r"|(coefficients|pattern)(-\d+)?\.(np[yz]|nii(\.gz)?|tif|img|hdr|mat|h5|hdf5?|zarr)"
-)
 DISTANCES = ["score_distance", "orthogonal_distance"]
 
 
@@ -131,6 +128,7 @@ class Results:
             ],
             "samples": self.table["verdict"].value_counts().to_dict(),
             "notes": self.notes,
+            "files": file_names(self.study),
             "command": self.command,
             "versions": {name: version(name) for name in ("tensorhuber", "numpy", "scipy", "scikit-learn")}
             | {"python": platform.python_version()},
@@ -138,19 +136,33 @@ class Results:
         return json.loads(json.dumps(summary, default=lambda value: value.tolist()))
 
     def write(self, folder: Path) -> None:
-        """All of `FILES` but the page."""
+        """All of `file_names` but the page."""
         save(self.model, folder / "model.npz")
         for name, maps in (("coefficients", self.model.coef_), ("pattern", self.model.pattern_)):
             np.save(folder / f"{name}.npy", maps)
-            parts = (
-                {name: maps}
-                if maps.shape == self.samples.shape[1:]
-                else {f"{name}-{k}": part for k, part in enumerate(maps)}
-            )
-            for stem, values in parts.items() if self.study.geometry.suffix != ".npy" else ():
+            for stem, values in zip(_stems(name, self.study), maps.reshape(-1, *self.samples.shape[1:])):
                 self.study.write_map(folder / stem, values)
         write_csv(folder / "samples.csv", self.table)
-        (folder / "summary.json").write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
+        (folder / SUMMARY).write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
+
+
+def file_names(study: Study) -> list[str]:
+    """All that a fit to `study` writes."""
+    names = ["model.npz", "report.html", "samples.csv", SUMMARY]
+    for name in ("coefficients", "pattern"):
+        names += [
+            f"{name}.npy",
+            *(file for stem in _stems(name, study) for file in names_of(stem, study.geometry)),
+        ]
+    return names
+
+
+def _stems(name: str, study: Study) -> list[str]:
+    """Of the maps in the images' format: one for each response, or for each of three or more classes."""
+    count = len(study.responses) if study.task == "regression" else len(np.unique(np.asarray(study.y)))
+    if study.geometry.suffix == ".npy":
+        return []
+    return [name] if count <= 1 + (study.task != "regression") else [f"{name}-{k}" for k in range(count)]
 
 
 def response_columns(responses: list[str], **values: Array) -> dict[str, Array]:
