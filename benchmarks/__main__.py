@@ -6,9 +6,21 @@ import warnings
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import damage, family, kruskal, paper, real, real_sets, scale, self_tuning, timings, trust
+from benchmarks import (
+    damage,
+    family,
+    inference,
+    kruskal,
+    paper,
+    real,
+    real_sets,
+    scale,
+    self_tuning,
+    timings,
+    trust,
+)
 
-MODULES = kruskal, self_tuning, real_sets, real, damage, trust, family, scale, timings, paper
+MODULES = kruskal, self_tuning, real_sets, real, damage, trust, inference, family, scale, timings, paper
 SUITES = {name: suite for module in MODULES for name, suite in module.SUITES.items()}
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -1,6 +1,6 @@
 """One problem for every place where X can lie, and the check that a fit there equals the one in memory."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from numpy.linalg import norm
@@ -10,10 +10,11 @@ from tensorhuber import KruskalRegressor, Samples, TensorRegressor
 from tests.conftest import block_problem
 
 X, Z, y, B = block_problem(150, (8, 7, 6), blur=0.6)
-X = X.astype(np.float32)
+X, y = X.astype(np.float32), y + 2 * Z[:, 0] ** 2
 DAMAGED = X.copy()
 DAMAGED[::9, 2, 3], DAMAGED[4], DAMAGED[5, 0, 0] = np.nan, 10 * X[0], 50
 MODELS = {"kruskal": (KruskalRegressor, X), "auto": (TensorRegressor, DAMAGED)}
+MODELS["curved"] = partial(TensorRegressor, "smooth", nonlinear=True), DAMAGED
 
 
 @cache

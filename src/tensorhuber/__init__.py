@@ -8,9 +8,20 @@ if TYPE_CHECKING:
     from tensorhuber._estimators.classifier import TensorClassifier
     from tensorhuber._estimators.kruskal import KruskalRegressor
     from tensorhuber._estimators.regressor import TensorRegressor
+    from tensorhuber._inference.evaluation import evaluate
+    from tensorhuber._inference.significance import significance_map
     from tensorhuber.io.models import load, save
 
-__all__ = ["KruskalRegressor", "Samples", "TensorClassifier", "TensorRegressor", "load", "save"]
+__all__ = [
+    "KruskalRegressor",
+    "Samples",
+    "TensorClassifier",
+    "TensorRegressor",
+    "evaluate",
+    "load",
+    "save",
+    "significance_map",
+]
 
 # Names load on first use, so that the command starts without importing scikit-learn.
 _HOMES = {
@@ -18,6 +29,8 @@ _HOMES = {
     "Samples": "_data.samples",
     "TensorClassifier": "_estimators.classifier",
     "TensorRegressor": "_estimators.regressor",
+    "evaluate": "_inference.evaluation",
+    "significance_map": "_inference.significance",
     "load": "io.models",
     "save": "io.models",
 }

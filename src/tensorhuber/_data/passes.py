@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from tensorhuber._arrays import Array, DeviceArray, double, host, is_tensor, like, product, space
+from tensorhuber._data.device import template_on
+from tensorhuber._data.preparation import Conversion, Preparation
 from tensorhuber._data.samples import Samples
 from tensorhuber._data.store import Store, refuse_non_finite
 
@@ -70,6 +72,24 @@ def kernels(
         out[:] = block - offset if features is None else features(columns.unpacked(block - offset))
 
     return store.blocks.derive(step, width, store.template, keep=False).products(parts) * store.gain**2
+
+
+def projections(samples: Samples, preparation: Preparation, maps: Array, device: Any) -> Array:
+    """(N, maps + 2): each repaired image's products with `maps`, its mean and its standard deviation."""
+    template = template_on(device, np.float64)
+    convert = Conversion(preparation, False, samples.dtype, template)
+    is_used = convert.columns.packed(~preparation.ignored)
+    working = like(template, convert.columns.packed(maps)).T
+    shares = like(template, is_used / is_used.sum())
+
+    def part(block: DeviceArray, _: slice) -> DeviceArray:
+        products, means = block @ working, block @ shares
+        block -= means[:, None]
+        block *= block
+        return space(block).hstack([products, means[:, None], (block @ shares)[:, None] ** 0.5])
+
+    blocks = samples.blocks().derive(convert, convert.columns.width, template, keep=False)
+    return blocks.join(part, tall=maps.size > LARGE_OPERAND) / convert.factor
 
 
 def cell_means(samples: Samples) -> Array:

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from tensorhuber._arrays import Array, host, is_tensor
 from tensorhuber._data import cache, categories, cluster, labels, mapped, sources
 from tensorhuber._data.blocks import TALL_CELLS, Blocks, LocalBlocks
+from tensorhuber._formats import nifti
+from tensorhuber._formats.image import Geometry
 from tensorhuber._formats.stored import StoredArray
 from tensorhuber._memory import memory_bytes
 from tensorhuber._threads import own_threads
@@ -29,7 +31,8 @@ class Samples:
     X : array of shape (N, I1, ..., ID)
         One tensor for each sample, samples first. Masked cells count as NaN. It may also be a memory
         map, an HDF5 or Zarr array, a list of image files, a PyTorch tensor or a Dask array. A DataFrame,
-        an xarray DataArray and MNE's epochs bring their own `axes`.
+        an xarray DataArray and MNE's epochs bring their own `axes`, as do nibabel's images: a list of them,
+        or one with the samples on its last axis.
     covariates : array of shape (N, I0) or (N,), optional
         They enter the model linearly. A column of text becomes indicators against its first category
         in alphabetical order, and dates and durations become days.
@@ -42,6 +45,9 @@ class Samples:
     memory_limit : int or str, optional
         The bytes, or a size such as "2GB", that blocks and working copies of X may take. The default
         is half of the memory that the process can have.
+    confounds : array of shape (N, c) or (N,), optional
+        Numbers or text, such as the site, that the maps and the scores must owe nothing to. A fit
+        adjusts for them, curves included, and ``predict`` does not need them.
 
     Examples
     --------
@@ -57,9 +63,19 @@ class Samples:
         groups: ArrayLike | None = None,
         axes: Mapping[str, ArrayLike | None] | None = None,
         memory_limit: int | str | None = None,
+        *,
+        confounds: ArrayLike | None = None,
     ) -> None:
+        geometry: Geometry | None = None
+        if nifti.is_volume(X):
+            X, geometry = _volumes(X)
         X, own = labels.unlabelled(X)
-        self._array, axes = sources.as_source(X), own if axes is None else axes
+        self._array = sources.as_source(X)
+        # Where the cells lie, if X came from files.
+        self.geometry: Geometry | None = getattr(self._array, "geometry", geometry)
+        if self.geometry and (geometry or nifti.is_volume(X[0] if isinstance(X, list | tuple) else None)):
+            own = dict(self.geometry.axes)
+        axes = own if axes is None else axes
         self.memory_limit = memory_bytes(memory_limit)
         self._rows: Array | None = None
         self._numbers: Array | None = None
@@ -67,11 +83,15 @@ class Samples:
         # How `read_study` read these samples, for a model to keep.
         self.schema: dict[str, Any] | None = None
         self._describe(covariates, groups)
+        self._confound(confounds)
 
-    def described(self, covariates: ArrayLike | None, groups: ArrayLike | None) -> "Samples":
-        """The same tensors with other covariates and groups."""
+    def described(
+        self, covariates: ArrayLike | None, groups: ArrayLike | None, confounds: ArrayLike | None = None
+    ) -> "Samples":
+        """The same tensors with other covariates, groups and confounds."""
         part = copy(self)
         part._describe(covariates, groups)
+        part._confound(confounds)
         return part
 
     def grouped(self, groups: ArrayLike | None) -> "Samples":
@@ -97,6 +117,7 @@ class Samples:
             return self
         part = copy(self)
         part._array, part.axes = sources.rearranged(self._array, order, places), known
+        part.geometry = None
         return part
 
     def _describe(
@@ -116,6 +137,24 @@ class Samples:
             self.check_length("covariates", len(self.covariates))
             self.covariates = self.covariates.reshape(len(self), -1)
         self._group(groups)
+
+    def _confound(self, confounds: Any) -> None:
+        self.confounds: Array | None = None
+        self.confound_names: list[str] = []
+        if confounds is None:
+            return
+        if np.ndim(confounds) not in (1, 2):
+            raise ValueError(f"confounds has shape {np.shape(confounds)}. Give one row a sample.")
+        self.check_length("confounds", len(confounds))
+        table = pd.DataFrame(host(confounds))
+        # Whole numbers in a categorical column are codes.
+        table = table.apply(
+            lambda column: (
+                column.cat.rename_categories("#{}".format) if column.dtype == "category" else column
+            )
+        )
+        table = categories.encode(table, categories.learn_encoding(table))
+        self.confounds, self.confound_names = as_numbers(table, "confounds"), list(table.columns)
 
     def _group(self, groups: ArrayLike | None) -> None:
         self.groups = None if groups is None else np.asarray(host(groups))
@@ -240,6 +279,7 @@ class Samples:
         part._numbers = taken if self._numbers is None else self._numbers[taken]
         part.covariates = None if self.covariates is None else self.covariates[taken]
         part.groups = None if self.groups is None else self.groups[taken]
+        part.confounds = None if self.confounds is None else self.confounds[taken]
         part._text = None if self._text is None else self._text.iloc[taken]
         return part
 
@@ -259,6 +299,15 @@ class Samples:
     def __repr__(self) -> str:
         covariates = 0 if self.covariates is None else self.covariates.shape[1]
         return f"Samples(shape={self.shape}, covariates={covariates}, grouped={self.groups is not None})"
+
+
+def _volumes(volume: Any) -> tuple[Array, Geometry]:
+    image = nifti.from_volume(volume)
+    if image.values.ndim < 4:
+        raise ValueError(
+            "X is a single volume. Give a list of volumes, or a 4-D image with one for each sample."
+        )
+    return np.moveaxis(image.values, -1, 0), image.geometry.without_axis(image.values.ndim - 1)
 
 
 def _may_hold_text(covariates: Any) -> bool:

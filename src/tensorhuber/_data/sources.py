@@ -14,6 +14,7 @@ from tensorhuber._arrays import Array, DeviceArray, host, is_tensor
 from tensorhuber._data import mapped
 from tensorhuber._data.labels import is_labelled_array
 from tensorhuber._formats.image import Stream
+from tensorhuber._formats.nifti import is_volume
 from tensorhuber._formats.stack import FileStack
 from tensorhuber._formats.stored import StoredArray
 
@@ -57,7 +58,7 @@ def as_source(X: Any) -> Any:
     elif hasattr(X, "chunks") and hasattr(X, "attrs"):
         X = StoredArray(X)
     if isinstance(X, list | tuple) or (getattr(X, "dtype", None) is not None and getattr(X, "ndim", 0) == 1):
-        if len(X) and all(isinstance(sample, str | PathLike) for sample in X):
+        if len(X) and all(isinstance(sample, str | PathLike) or is_volume(sample) for sample in X):
             return FileStack(list(X))
         shapes = [sample.shape for sample in X if isinstance(sample, np.ndarray)]
         if odd := [row for row, shape in enumerate(shapes) if shape != shapes[0]]:

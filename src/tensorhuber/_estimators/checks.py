@@ -1,6 +1,6 @@
 """Checks of what users pass to `fit` and `predict`."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,17 +13,23 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from tensorhuber._arrays import Array, host
 from tensorhuber._data.samples import Samples, as_numbers, name_rows
+from tensorhuber._formats.image import Geometry
+from tensorhuber._structures.nuisance import curves
 
 
 @dataclass(frozen=True)
 class Training:
-    """Checked training data, without the rows of weight zero. `kept` marks the rows that remain."""
+    """Checked training data, without the rows of weight zero. `kept` marks the rows that remain.
+
+    `confounds` include their curves. They are centred, so that to leave them out is to take their mean.
+    """
 
     samples: Samples
     Z: Array
     y: Array
     weights: Array
     kept: Array
+    confounds: Array
 
 
 def training_data(
@@ -47,7 +53,11 @@ def training_data(
         check_classification_targets(y[kept])
     if not kept.all():
         samples, y, weights = samples[kept], y[kept], weights[kept]
-    return Training(samples, _covariates(samples), y, weights, kept)
+    confounds = confounds_of(samples)
+    confounds = np.hstack([confounds, curves(confounds)])
+    return Training(
+        samples, covariates_of(samples), y, weights, kept, confounds - weights @ confounds / weights.sum()
+    )
 
 
 def remember_inputs(estimator: BaseEstimator, X: Any, training: Training) -> None:
@@ -55,6 +65,7 @@ def remember_inputs(estimator: BaseEstimator, X: Any, training: Training) -> Non
     validate_data(estimator, X, skip_check_array=True)
     estimator.n_features_in_ = training.samples.shape[1]
     estimator.axes_, estimator.schema_ = training.samples.axes, training.samples.schema
+    estimator._geometry = training.samples.geometry and asdict(training.samples.geometry)
     estimator.covariate_names_ = training.samples.covariate_names
     estimator._encoding = training.samples.encoding or (training.samples.schema or {}).get("encoding", {})
 
@@ -74,7 +85,13 @@ def new_data(estimator: BaseEstimator, X: Any) -> tuple[Samples, Array]:
         sizes = ", ".join(map(str, shape))
         remedy = "For a single sample, pass X[None]." if samples.shape == shape else "Give X in that layout."
         raise ValueError(f"X has shape {samples.shape}, but {name} was fitted on (N, {sizes}). {remedy}")
-    Z, expected = _covariates(samples), estimator.covariate_coef_.shape[-1]
+    if (
+        samples.geometry
+        and estimator._geometry
+        and (part := samples.geometry.difference(Geometry(**estimator._geometry)))
+    ):
+        raise ValueError(f"X differs from the model in its {part}. Convert the images to the model's {part}.")
+    Z, expected = covariates_of(samples), estimator.covariate_coef_.shape[-1]
     if Z.shape[1] != expected:
         raise ValueError(
             f"{name} was fitted with {expected} covariates, but got {Z.shape[1]}. "
@@ -135,7 +152,13 @@ def group_codes(samples: Samples) -> Array | None:
     return codes
 
 
-def _covariates(samples: Samples) -> Array:
+def confounds_of(samples: Samples) -> Array:
+    if samples.confounds is None:
+        return np.empty((len(samples), 0))
+    return require_finite(samples.confounds, "confounds", samples)
+
+
+def covariates_of(samples: Samples) -> Array:
     if samples.covariates is None:
         return np.empty((len(samples), 0))
     require_finite(samples.covariates, "covariates", samples)

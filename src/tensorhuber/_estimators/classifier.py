@@ -32,7 +32,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         "auto" learns the share of wrong labels, and gives them little weight. "logistic" believes all.
     class_weight : dict or "balanced", optional
         A factor on the weight of each class's samples.
-    structure, rank, penalty, strength, positive, unordered, mask, screen, cv, scoring
+    structure, nonlinear, rank, penalty, strength, positive, unordered, mask, screen, cv, scoring
         As for `TensorRegressor`. The default folds spread each class evenly.
     fit_intercept, device, random_state, verbose
         As for `TensorRegressor`.
@@ -58,6 +58,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         self,
         structure: str = "auto",
         *,
+        nonlinear: bool = False,
         rank: Any = None,
         loss: str = "auto",
         class_weight: Any = None,
@@ -75,8 +76,8 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         verbose: bool = False,
     ) -> None:
         super().__init__(
-            structure, rank, loss, penalty, strength, positive, unordered, mask, screen, cv, scoring,
-            fit_intercept, device, random_state, verbose,
+            structure, nonlinear, rank, loss, penalty, strength, positive, unordered, mask, screen, cv,
+            scoring, fit_intercept, device, random_state, verbose,
         )  # fmt: skip
         self.class_weight = class_weight
 
@@ -114,7 +115,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """Return the linear scores: (N,) log odds for two classes, and else (N, C)."""
+        """Return the scores: (N,) log odds for two classes, and else (N, C)."""
         reading = self._read(X)
         reading.warn()
         return reading.eta[:, 0] if len(self.classes_) == 2 else reading.eta
@@ -134,6 +135,9 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         reading = self._read(X)
         reading.warn()
         return _most_probable(reading.eta, self.classes_)
+
+    def _expected(self, eta: Array) -> Array:
+        return _chances(eta)[:, -eta.shape[1] :]
 
     def _class_factors(self, data: checks.Training, codes: Array) -> Array:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":

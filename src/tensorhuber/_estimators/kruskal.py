@@ -136,7 +136,8 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         """
         self._check_settings()
         data = checks.training_data(self, X, y, sample_weight, groups)
-        linear = Covariates.of(data.Z, data.weights, self.fit_intercept)
+        nuisance = np.hstack([data.Z, data.confounds])
+        linear = Covariates.of(nuisance, data.weights, self.fit_intercept)
         n_parameters = self._count_parameters(data, linear.basis.shape[1])
         c = self.c if self.loss == "huber" else np.inf
         level = weighted_median(data.y, data.weights) if linear.has_constant else 0.0
@@ -151,19 +152,18 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
             form = solution.form.scaled(unit / store.unit).canonical()
             coef = np.where(store.ignored, 0, form.dense())
             image = exact_scores(samples, coef, store.ignored)
-            effect = pattern(store, image / (unit or 1), data.Z, data.weights) * unit
+            effect = pattern(store, image / (unit or 1), nuisance, data.weights) * unit
 
         checks.remember_inputs(self, X, data)
         self.coef_, self.ignored_ = coef.reshape(store.shape), store.ignored.reshape(store.shape)
         self.pattern_ = effect.reshape(store.shape)
         padded = form.joined(CP.zeros(store.shape, self.rank - form.rank))
         self.factors_ = [factor.T.copy() for factor in padded.factors]
-        self.intercept_, self.covariate_coef_ = linear.in_user_units(
-            solution.beta * unit, level - coef @ store.centre
-        )
+        self.intercept_, slopes = linear.in_user_units(solution.beta * unit, level - coef @ store.centre)
+        self.covariate_coef_ = slopes[: data.Z.shape[1]]
         self.n_iter_, self._information = solution.n_iter, information
         self._measure(
-            HuberCriterion(data.y, data.weights, c, n_parameters), image + self._linear_part(data.Z)
+            HuberCriterion(data.y, data.weights, c, n_parameters), image + nuisance @ slopes + self.intercept_
         )
         # A sound fit has a scale below the spread of y, or near it if there is no signal.
         if self.loss == "huber" and self.scale_ > BROKEN_SCALE * unit > 0:
@@ -195,13 +195,16 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
     @property
     def covariate_coef_std_(self) -> Array:
         """The standard errors of `covariate_coef_`."""
-        return self._information.linear_std()[1:]
+        return self._information.linear_std()[1 : 1 + len(self.covariate_coef_)]
 
     def summary(self) -> str:
         """Return a table of the fit and its covariates, with standard errors and 95% intervals, to print."""
         check_is_fitted(self, "coef_")
         names = self.covariate_names_ or [f"z{index}" for index in range(len(self.covariate_coef_))]
-        values, errors = np.append(self.intercept_, self.covariate_coef_), self._information.linear_std()
+        values, errors = (
+            np.append(self.intercept_, self.covariate_coef_),
+            self._information.linear_std()[: 1 + len(names)],
+        )
         columns = {
             "estimate": values,
             "std. error": errors,

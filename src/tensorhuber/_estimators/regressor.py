@@ -41,6 +41,9 @@ class TensorRegressor(RegressorMixin, SelfTuning):
     structure : {"auto", "cp", "tucker", "smooth", "sharp"}, default="auto"
         The form of B: low rank, smooth, or regions with edges. "auto" blends "cp", "smooth" and
         "sharp" by held-out loss. `rank`, `penalty` and `positive` confine it to low rank.
+    nonlinear : bool, default=False
+        Add a smooth function of up to 64 projections of X and of the covariates, where it predicts
+        better. `coef_` and `pattern_` stay those of the linear fit.
     rank : int, or tuple for "tucker", optional
         Learned by default.
     loss : {"auto", "huber", "student", "squared", "poisson", "quantile"}, default="auto"
@@ -55,8 +58,8 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         Allow no negative factor entry.
     unordered : int, str or sequence of them, optional
         Modes whose cells have no neighbours, by number from 0 or by the name in `Samples.axes`.
-    mask : array of shape (I1, ..., ID), optional
-        True in the cells to use.
+    mask : array of shape (I1, ..., ID), path or image of nibabel, optional
+        True in the cells to use. A volume is resampled onto the grid of the images.
     screen : bool, default=True
         Look for corrupt cells and samples. Missing cells are filled either way.
     cv : int, splitter or (train, test) pairs, optional
@@ -76,12 +79,14 @@ class TensorRegressor(RegressorMixin, SelfTuning):
     coef_, pattern_ : arrays of shape (I1, ..., ID)
         The weights B, which predict, and each cell's covariance with ``<B, X>`` once covariates are
         removed, which locates an effect. Several responses add a leading axis, here and below.
+    importance_ : array like `coef_`
+        How far the whole model's η moves, as a root mean square, when a cell moves by its usual deviation.
     covariate_coef_ : array of shape (I0,)
     intercept_ : float
     scale_ : float
         The standard deviation of the held-out errors, without the outliers.
     blend_ : dict
-        Each structure's weight.
+        Each structure's weight, and with ``nonlinear=True`` that of the "nonlinear" part.
     selection_ : DataFrame
         What was tried, with its held-out score (higher is better).
     rank_, factors_, core_
@@ -109,6 +114,7 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         self,
         structure: str = "auto",
         *,
+        nonlinear: bool = False,
         rank: Any = None,
         loss: str = "auto",
         quantile: float = 0.5,
@@ -126,8 +132,8 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         verbose: bool = False,
     ) -> None:
         super().__init__(
-            structure, rank, loss, penalty, strength, positive, unordered, mask, screen, cv, scoring,
-            fit_intercept, device, random_state, verbose,
+            structure, nonlinear, rank, loss, penalty, strength, positive, unordered, mask, screen, cv,
+            scoring, fit_intercept, device, random_state, verbose,
         )  # fmt: skip
         self.quantile = quantile
 
@@ -155,12 +161,13 @@ class TensorRegressor(RegressorMixin, SelfTuning):
     def predict(self, X: Any) -> Array:
         """Return ``<coef_, X> + Z @ covariate_coef_ + intercept_``, after repairing any damage in X.
 
+        With ``nonlinear=True`` the curved part is blended in.
         It warns once if it has repaired samples or met some out of domain.
         An image with no observed cell gets NaN.
         """
         reading = self._read(X)
         reading.warn()
-        return self._shaped(self._mean(reading.eta))
+        return self._shaped(self._expected(reading.eta))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Array:
         """Return intervals that hold y with probability `level`, calibrated on held-out errors.
@@ -184,7 +191,7 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         half = np.hypot(
             half * self._units(eta), ndtri((1 + level) / 2) * np.sqrt(variances) * self._slopes(eta)
         )
-        readings = self._mean(np.array([eta, eta + found.other_scores - found.scores])) + [
+        readings = self._expected(np.array([eta, eta + found.other_scores - found.scores])) + [
             model.bias for model in models
         ]
         lower, upper = readings.min(axis=0) - half, readings.max(axis=0) + half
@@ -211,18 +218,18 @@ class TensorRegressor(RegressorMixin, SelfTuning):
             return Task(Poisson(guard=4.0 if self.screen else np.inf), cleans=bool(self.screen))
         return TASKS[self.loss]
 
-    def _mean(self, eta: Array) -> Array:
+    def _expected(self, eta: Array) -> Array:
         return np.exp(np.minimum(eta, 300)) if self._is_counts else eta
 
     def _slopes(self, eta: Array) -> Array | float:
-        return self._mean(eta) if self._is_counts else 1.0
+        return self._expected(eta) if self._is_counts else 1.0
 
     def _units(self, eta: Array) -> Array | float:
         """Those of the residual model: a count's residual is Pearson's."""
-        return np.sqrt(self._mean(eta) + 0.25) if self._is_counts else 1.0
+        return np.sqrt(self._expected(eta) + 0.25) if self._is_counts else 1.0
 
     def _learn_errors(self, eta: Array, Y: Array, weights: Array, groups: Array | None) -> None:
-        residuals = ((Y.T - self._mean(eta)) / self._units(eta)).T
+        residuals = ((Y.T - self._expected(eta)) / self._units(eta)).T
         spreads = [typical_size(column - np.median(column), weights) for column in eta.T]
         self._residuals = [
             ResidualModel.of(*parts, self.loss != "quantile", groups)
@@ -238,7 +245,10 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         variances = reading.found.variances + reading.stands_out[:, None] * np.square(
             EXTRAPOLATION * (eta - [np.median(model.knots) for model in self._residuals])
         )
-        residuals, variances = (Y.T - self._mean(eta)) / units, variances * (self._slopes(eta) / units) ** 2
+        residuals, variances = (
+            (Y.T - self._expected(eta)) / units,
+            variances * (self._slopes(eta) / units) ** 2,
+        )
         return np.column_stack(
             [model.excess(*parts) for model, *parts in zip(self._residuals, residuals.T, eta.T, variances.T)]
         )
@@ -256,10 +266,10 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         return y.reshape(len(y), -1).T
 
     def _stand_in(self, eta: Array, y: Array) -> tuple[Any, Array]:
-        return _Predicted(self._mean(eta)), y
+        return _Predicted(self._expected(eta)), y
 
     def _columns(self, eta: Array, Y: Array | None) -> dict[str, Array]:
-        predictions = self._mean(eta).T
+        predictions = self._expected(eta).T
         parts = {
             "prediction": predictions,
             "residual": np.full_like(predictions, np.nan) if Y is None else Y - predictions,

@@ -6,12 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from tensorhuber._arrays import Array
 from tensorhuber._data.device import find_device
+from tensorhuber._data.passes import projections
+from tensorhuber._data.samples import Samples
 from tensorhuber._estimators import checks, settings
 from tensorhuber._estimators.low_rank import LowRankMixin, presentable
 from tensorhuber._estimators.progress import showing_progress
@@ -21,6 +24,9 @@ from tensorhuber._selection import fitting
 from tensorhuber._selection.folds import deal
 from tensorhuber._selection.search import CAPPED
 from tensorhuber._selection.tasks import Task
+from tensorhuber._solvers.batch import Projection
+from tensorhuber._structures.covariates import Covariates
+from tensorhuber._structures.curve import Coordinates
 from tensorhuber._threads import own_threads
 
 COLUMNS = ["structure", "setting", "rank", "score", "evidence", "weight", "note"]
@@ -34,6 +40,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
     def __init__(
         self,
         structure: str,
+        nonlinear: bool,
         rank: Any,
         loss: str,
         penalty: str | None,
@@ -50,6 +57,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         verbose: bool,
     ) -> None:
         self.structure = structure
+        self.nonlinear = nonlinear
         self.rank = rank
         self.loss = loss
         self.penalty = penalty
@@ -102,8 +110,9 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         """Map how steadily each cell's weight stands out, by refitting on random halves of the data.
 
         A cell scores the share of refits in which its weight is at least a fifth of the map's large
-        ones and has one sign, less the share with the other sign. Halves keep groups whole. This
-        describes the fit, and is no test of significance.
+        ones and has one sign, less the share with the other sign. Halves overlap, and so share their
+        noise: a refit counts only if it predicts the other half. Halves keep groups whole. This
+        describes the fit. For a test, see `significance_map`.
 
         Returns
         -------
@@ -123,8 +132,24 @@ class SelfTuning(LowRankMixin, BaseEstimator):
                 )
                 coefs = model.fit(samples[rows], y[rows]).coef_.reshape(-1, self.ignored_.size)
                 large = np.sqrt((coefs**4).sum(axis=1) / np.maximum((coefs**2).sum(axis=1), 1e-300))
-                votes += np.sign(coefs) * (np.abs(coefs) > 0.2 * large[:, None])
+                other = np.delete(np.arange(len(y)), rows)
+                counts = model._predicts(samples[other], self._encode(y[other]))
+                votes += np.sign(coefs) * (np.abs(coefs) > 0.2 * large[:, None]) * counts[:, None]
         return np.abs(votes).reshape(self.coef_.shape) / n_resamples
+
+    def _predicts(self, samples: Samples, Y: Array) -> Array:
+        """For each map, whether its scores follow the ranks of y beyond the covariates, at the 2.5% level."""
+        weights = np.ones(len(samples))
+        nuisance = np.hstack([checks.covariates_of(samples), checks.confounds_of(samples)])
+        covariates = Projection(Covariates.of(nuisance, weights, True).basis, weights)
+        pairs = zip(self._read(samples).found.scores.T, rankdata(Y, axis=1), strict=True)
+        return np.array([covariates.evidence(*pair) > 1.96 for pair in pairs])
+
+    def _fit_with_linear_twin(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """Copies of this model with ``nonlinear`` True and False, from one fit."""
+        whole = clone(self).set_params(nonlinear=True)
+        twin = whole._twin = clone(self)
+        return whole.fit(X, y), twin
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -133,6 +158,10 @@ class SelfTuning(LowRankMixin, BaseEstimator):
 
     def _encode(self, y: Any) -> Array:
         """y as (outputs, N)."""
+        raise NotImplementedError
+
+    def _expected(self, eta: Array) -> Array:
+        """The mean of each row of the encoded y."""
         raise NotImplementedError
 
     def _strata(self, y: Array) -> Array | None:
@@ -157,10 +186,11 @@ class SelfTuning(LowRankMixin, BaseEstimator):
     def _fit(
         self, X: Any, data: checks.Training, responses: list[Array], task: Task, is_stacked: bool
     ) -> None:
-        shape, labels = data.samples.shape[1:], self._strata(data.y)
+        checks.require_choice("nonlinear", self.nonlinear, (False, True))
+        shape, labels, twin = data.samples.shape[1:], self._strata(data.y), self.__dict__.pop("_twin", None)
         plan, ordered = settings.plan_of(self, shape), settings.ordered_modes(self.unordered, data.samples)
         outside, device = (
-            settings.outside_mask(self.mask, shape),
+            settings.outside_mask(self.mask, data.samples),
             find_device(self.device, data.samples.tensor_device),
         )
         scorer = settings.scorer_of(
@@ -171,6 +201,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
             request = fitting.Request(
                 samples,
                 data.Z,
+                data.confounds,
                 responses,
                 data.weights / data.weights.mean(),
                 settings.folds_of(self.cv, grouped, labels, self.random_state, plan, task.n_folds),
@@ -181,16 +212,36 @@ class SelfTuning(LowRankMixin, BaseEstimator):
                 bool(self.screen),
                 bool(self.fit_intercept),
                 device,
+                bool(self.nonlinear),
                 scorer,
             )
             screened, fitted, notes = fitting.fit(request)
         checks.remember_inputs(self, X, data)
+        self._finish(request, screened, fitted, notes, data, is_stacked)
+        if twin is not None:
+            vars(twin).update(vars(self), nonlinear=False)
+            linear = [replace(response, curved=None) for response in fitted]
+            twin._finish(request, screened, linear, notes, data, is_stacked)
+
+    def _finish(
+        self,
+        request: fitting.Request,
+        screened: fitting.Screened,
+        fitted: list[fitting.Fitted],
+        notes: list[dict[str, Any]],
+        data: checks.Training,
+        is_stacked: bool,
+    ) -> None:
+        shape, responses = request.samples.shape[1:], request.responses
         self._keep(fitted, request, is_stacked, notes)
+        slopes = [part.curved.slopes if part.curved else np.abs(part.linear.coef) for part in fitted]
+        self.importance_ = screened.found.screen.by_deviation(np.vstack(slopes)).reshape(self.coef_.shape)
+        self._curves = [part.curved.curve if part.curved else None for part in fitted]
         self.ignored_, self._usual_covariates = (
             screened.found.screen.ignored.reshape(shape),
             usual_covariates(data.Z),
         )
-        eta, Y = np.vstack([response.held_out for response in fitted]).T, np.vstack(responses)
+        eta, Y = np.vstack([part.held_out for part in fitted]).T, np.vstack(responses)
         reading = Reading(
             eta, screened.found, covariate_ratio(data.Z, self._usual_covariates) ** request.detects
         )
@@ -203,18 +254,18 @@ class SelfTuning(LowRankMixin, BaseEstimator):
                 reading, found=reading.found.in_domain(self._excess(reading, Y).max(axis=1) <= 1)
             )
         self._screen = reading.found.screen.with_signals(
-            *(maps.reshape(-1, outside.size) for maps in (self.pattern_, self.coef_))
+            *(maps.reshape(-1, request.outside.size) for maps in (self.pattern_, self.coef_))
         )
         self._review(reading, Y, data.kept, is_stacked and len(responses) == len(Y))
 
     def _keep(
         self,
-        fitted: list[fitting.Response],
+        wholes: list[fitting.Fitted],
         request: fitting.Request,
         is_stacked: bool,
         rows: list[dict[str, Any]],
     ) -> None:
-        shape = request.samples.shape[1:]
+        shape, fitted = request.samples.shape[1:], [whole.linear for whole in wholes]
 
         def listed(values: Any) -> Any:
             return values if is_stacked else values[0]
@@ -224,12 +275,12 @@ class SelfTuning(LowRankMixin, BaseEstimator):
             return listed(values.reshape(len(values), *shape))
 
         self.coef_ = joined([response.coef for response in fitted], *shape)
-        self.pattern_ = joined([response.pattern for response in fitted], *shape)
+        self.pattern_ = joined([whole.pattern for whole in wholes], *shape)
         self.intercept_ = joined([response.intercept for response in fitted])
         self.covariate_coef_ = joined([response.covariate_coef for response in fitted], request.Z.shape[1])
         self.n_iter_ = max(response.result.model.n_iter for response in fitted)
         outputs = [(response, row) for response in fitted for row in range(len(response.coef))]
-        self.blend_ = listed([response.result.shares for response, _ in outputs])
+        self.blend_ = listed([whole.shares for whole in wholes for _ in whole.pattern])
         self.strength_ = listed([response.result.strength for response, _ in outputs])
         forms = [
             presentable(
@@ -247,7 +298,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
                 "score": row.get("score", np.nan) - np.log(1 if request.scorer else response.unit),
             }
             for index, response in enumerate(fitted)
-            for row in rows + response.result.table
+            for row in rows + wholes[index].table
         ]
         self.selection_ = pd.DataFrame(
             table, columns=["response"] * is_stacked + COLUMNS, dtype=object
@@ -261,7 +312,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
                 f"The {' and '.join(sorted(capped))} fit stopped at its cap on iterations or on the rank, "
                 "so it may be short of its best. A given rank or a stronger penalty can help.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
     def _review(self, reading: Reading, Y: Array, kept: Array, has_columns: bool) -> None:
@@ -279,13 +330,26 @@ class SelfTuning(LowRankMixin, BaseEstimator):
     def _read(self, X: Any, variances: bool = False, patches: bool = False) -> Reading:
         samples, Z = checks.new_data(self, X)
         coefs = self.coef_.reshape(-1, self.ignored_.size)
+        maps = [curve.maps if curve else None for curve in self._curves]
         with own_threads(), samples.opened(many=False) as samples:
-            found = inspect(self._screen, samples, samples.tensor_device, coefs, variances, patches)
+            device, patches = samples.tensor_device, patches or any(self._curves)
+            found = inspect(self._screen, samples, device, coefs, variances, patches)
+            seen = [
+                own if own is None else projections(samples, found.preparation, own, device) for own in maps
+            ]
         linear = np.vecdot(
             np.ascontiguousarray(Z)[:, None], self.covariate_coef_.reshape(len(coefs), Z.shape[1])
         )
         eta = np.where(found.missing[:, None] < 1, found.scores + linear + self.intercept_, np.nan)
-        return Reading(eta, found, covariate_ratio(Z, self._usual_covariates) ** self._screen.detects)
+        leading = found.scores.copy()
+        for curve, own, columns in zip(self._curves, seen, np.split(np.arange(len(coefs)), len(seen))):
+            if curve and own is not None:
+                at = Coordinates(found.scores[:, columns], own, Z)
+                eta[:, columns] = curve.predict(eta[:, columns], at, found.scale_ratio)
+                leading[:, columns] = (np.hstack([at.scores, own]) @ curve.leading)[:, None]
+        return Reading(
+            eta, found, covariate_ratio(Z, self._usual_covariates) ** self._screen.detects, leading
+        )
 
     def _table(self, reading: Reading, Y: Array | None) -> tuple[pd.DataFrame, Array]:
         """The table of `diagnose`, and (N, responses): where y does not fit."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 from numbers import Integral
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ from sklearn.model_selection import PredefinedSplit
 from tensorhuber._arrays import Array, host
 from tensorhuber._data.samples import Samples
 from tensorhuber._estimators import checks
+from tensorhuber._formats.nifti import is_volume
+from tensorhuber._formats.stack import on_grid
 from tensorhuber._screening.copies import copies_note, near_copies
 from tensorhuber._selection.folds import ENOUGH_TO_CALIBRATE, ENOUGH_TO_CHOOSE, Folds, complements, deal
 from tensorhuber._selection.search import Plan
 from tensorhuber._solvers.penalised import PENALTIES, Penalty
+from tensorhuber._structures.nuisance import absorbs
 
 FEWEST_SAMPLES = 4
 MOST_RANK = 100
@@ -88,10 +92,15 @@ def ordered_modes(unordered: Any, samples: Samples) -> tuple[bool, ...]:
     return tuple(ordered)
 
 
-def outside_mask(mask: Any, shape: tuple[int, ...]) -> Array:
+def is_image(mask: Any) -> bool:
+    return isinstance(mask, str | PathLike) or is_volume(mask)
+
+
+def outside_mask(mask: Any, samples: Samples) -> Array:
+    shape = samples.shape[1:]
     if mask is None:
         return np.zeros(prod(shape), bool)
-    mask = np.asarray(host(mask))
+    mask = on_grid(mask, shape, samples.geometry) if is_image(mask) else np.asarray(host(mask))
     if mask.shape != shape or mask.dtype.kind not in "biuf":
         raise ValueError(
             f"mask has shape {mask.shape} and type {mask.dtype}. "
@@ -106,7 +115,12 @@ def with_copies_grouped(
     cv: Any, data: checks.Training, labels: Array | None, outside: Array
 ) -> checks.Training:
     """Unless the user gave groups or folds, near copies share a group, lest tuning reward memorising."""
-    if data.samples.groups is not None or not isinstance(cv, Integral | None):
+    if not isinstance(cv, Integral | None):
+        return data
+    # A group with a coefficient of its own cannot be held out, and has nothing left to be recognised by.
+    if absorbs(np.hstack([data.Z, data.confounds]), checks.group_codes(data.samples)):
+        return replace(data, samples=data.samples.grouped(None))
+    if data.samples.groups is not None:
         return data
     if (groups := near_copies(data.samples, outside, labels)) is None:
         return data
@@ -133,25 +147,21 @@ def folds_of(
         )
     if isinstance(cv, Integral):
         checks.require("cv", cv, int(cv) > 1, "at least 2, or a splitter")
-        splits = complements(deal(n, int(cv), groups, labels, rng), n)
-    elif hasattr(cv, "split") and not isinstance(cv, str | PredefinedSplit):
+        return Folds.of(complements(deal(n, int(cv), groups, labels, rng), n), n, groups)
+    return Folds.of(splits_of(cv, data.samples, data.y, data.kept), n, groups)
+
+
+def splits_of(cv: Any, samples: Samples, y: Array, kept: Array) -> list[tuple[Array, Array]]:
+    """(train, test) from a splitter, or from pairs that count the rows before only the `kept` remained."""
+    groups = samples.groups
+    if hasattr(cv, "split") and not isinstance(cv, str | PredefinedSplit):
         if groups is None and "Group" in type(cv).__name__:
             raise ValueError(f"cv={cv!r} needs groups. Pass X as Samples(X, groups=...).")
-        wants_groups = groups is not None and "groups" in _requests(cv)
-        splits = list(
-            cv.split(
-                np.zeros((n, 1)), data.y, data.samples.groups if wants_groups or groups is None else None
-            )
-        )
+        splits = list(cv.split(np.zeros((len(y), 1)), y, groups if "groups" in _requests(cv) else None))
     else:
-        checks.require(
-            "cv",
-            cv,
-            not isinstance(cv, str) and (np.iterable(cv) or hasattr(cv, "split")),
-            "a number of folds, a splitter, or (train, test) pairs",
-        )
-        # These count the rows as they were given, before those of weight zero were dropped.
-        places = np.where(data.kept, np.cumsum(data.kept) - 1, -1)
+        is_valid = not isinstance(cv, str) and (np.iterable(cv) or hasattr(cv, "split"))
+        checks.require("cv", cv, is_valid, "a number of folds, a splitter, or (train, test) pairs")
+        places = np.where(kept, np.cumsum(kept) - 1, -1)
         splits = [
             tuple(places[part][places[part] >= 0] for part in pair)
             for pair in (cv.split() if hasattr(cv, "split") else cv)
@@ -159,7 +169,7 @@ def folds_of(
     splits = [(train, test) for train, test in splits if len(train) and len(test)]
     if not splits or any(np.intersect1d(*pair).size for pair in splits):
         raise ValueError("cv must give at least one split, and none whose training and test rows overlap.")
-    return Folds.of(splits, n, groups)
+    return splits
 
 
 def _requests(splitter: Any) -> dict[str, Any]:

@@ -13,11 +13,15 @@ from tensorhuber._screening.screen import ABSURD
 
 @dataclass(frozen=True)
 class Reading:
-    """Samples as the model sees them. `eta` is (N, outputs), and NaN for an image with no observed cell."""
+    """Samples as the model sees them. `eta` is (N, outputs), and NaN for an image with no observed cell.
+
+    `leading` is like it, and has the projection of the image along which each output changes most.
+    """
 
     eta: Array
     found: Inspection
     covariate_ratio: Array
+    leading: Array | None = None
 
     @property
     def scale_ratio(self) -> Array:

@@ -55,6 +55,25 @@ def from_volume(volume: Any, suffix: str = ".nii.gz") -> Image:
     return Image(values, Geometry(suffix, axes, {"voxel grid": affine.tolist()}, place))
 
 
+def is_volume(item: Any) -> bool:
+    return hasattr(item, "dataobj") and hasattr(item, "affine")
+
+
+def resampled(image: Image, shape: tuple[int, ...], geometry: Geometry) -> Array:
+    """A 3-D image on the voxel grid of `geometry`, from the nearest voxels, and zero beyond its own."""
+    nibabel = needed("nibabel", "io", "Resampling a volume")
+    own, target = (
+        np.diag([millimetres(part.place)] * 3 + [1]) @ part.grid["voxel grid"]
+        for part in (image.geometry, geometry)
+    )
+    # A rim keeps the outer half of the outer voxels, which SciPy would count as beyond.
+    volume = nibabel.Nifti1Image(
+        np.pad(image.values.astype(float), 1), own @ (np.eye(4) - np.c_[np.zeros((4, 3)), [1, 1, 1, 0]])
+    )
+    resample = needed("nibabel.processing", "io", "Resampling a volume").resample_from_to
+    return np.asarray(resample(volume, (shape[:3], target), order=0).dataobj)
+
+
 def write(path: Path, values: Array, geometry: Geometry) -> None:
     nibabel, place = needed("nibabel", "io", "Writing NIfTI"), geometry.place
     affine = np.array(geometry.grid["voxel grid"])

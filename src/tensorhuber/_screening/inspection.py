@@ -9,7 +9,7 @@ import numpy as np
 from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, host, is_tensor
 from tensorhuber._data.device import template_on
 from tensorhuber._data.passes import row_scores
-from tensorhuber._data.preparation import Patch, Patches
+from tensorhuber._data.preparation import Patch, Patches, Preparation
 from tensorhuber._data.samples import Samples, name_rows
 from tensorhuber._screening.domain import CUTOFF
 from tensorhuber._screening.screen import ABSURD, Findings, Screen
@@ -50,6 +50,15 @@ class Inspection:
     @cached_property
     def out_of_domain(self) -> Array:
         return (self.outlyingness > CUTOFF) & self.screen.detects & (self.missing < 1)
+
+    @cached_property
+    def preparation(self) -> Preparation:
+        """The repairs, if `patches` were asked for. An absurd image becomes the usual one."""
+        screen, rows = self.screen, np.flatnonzero(self.scale_ratio >= ABSURD).tolist()
+        blanks = dict.fromkeys(rows, Patch.of(~screen.ignored, screen.centre)) if rows else {}
+        is_near_zero = bool((np.abs(screen.centre) <= 30 * screen.unit).all())
+        size = float(screen.unit.max())
+        return Preparation(screen.centre, size, screen.ignored, is_near_zero, patches=self.patches | blanks)
 
     def in_domain(self, is_sound: Array) -> "Inspection":
         """The same with a screen whose domain holds the sound images."""

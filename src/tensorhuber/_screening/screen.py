@@ -92,6 +92,10 @@ class Screen:
         """What turns ``X - centre`` into z-scores."""
         return self.marginal / self.unit
 
+    def by_deviation(self, slopes: Array) -> Array:
+        """Slopes by each cell, as the change for one robust deviation of it."""
+        return slopes / np.where(self.factor > 0, self.factor, np.inf)
+
     def standardised(self, block: DeviceArray, template: DeviceArray) -> DeviceArray:
         """The z-scores of a raw block, in float32 where `template` is. Holes stay NaN."""
         images = empty(template, *block.shape)

@@ -69,7 +69,7 @@ class Design:
         # A trace of weight keeps a deleted row's prediction.
         weights = store.weights if deleted is None else np.where(deleted, 1e-10, 1) * store.weights
         found = Spectral(
-            self._kernel(settings), self.basis, weights, splits, float(np.finfo(store.dtype).eps), store.width
+            self.kernel(settings), self.basis, weights, splits, float(np.finfo(store.dtype).eps), store.width
         )
         if deleted is None:
             self._spectra[settings] = found
@@ -91,10 +91,10 @@ class Design:
 
     def ridge(self, settings: Smoothness | None) -> ridge.Ridge:
         if ridge.suits_kernel(self.store):
-            return ridge.Dual(self.store, self.basis, self.prior(settings), self._kernel(settings))
+            return ridge.Dual(self.store, self.basis, self.prior(settings), self.kernel(settings))
         return ridge.Primal(self.store, self.basis, self.prior(settings), *self._sketch)
 
-    def _kernel(self, settings: Smoothness | None) -> Array:
+    def kernel(self, settings: Smoothness | None) -> Array:
         if (kernel := self._kernels.get(settings)) is None:
             kernel = self._kernels[settings] = kernels(
                 self.store, self.prior(settings).features, [slice(None)]

@@ -10,7 +10,6 @@ import numpy as np
 
 from tensorhuber._arrays import Array, typical_size
 from tensorhuber._data.passes import scores
-from tensorhuber._data.preparation import Patch, Preparation
 from tensorhuber._data.samples import Samples, name_rows
 from tensorhuber._data.store import Store
 from tensorhuber._screening.inspection import (
@@ -21,10 +20,12 @@ from tensorhuber._screening.inspection import (
     usual_covariates,
 )
 from tensorhuber._screening.learning import learn_screen
-from tensorhuber._screening.screen import ABSURD, Screen
+from tensorhuber._screening.screen import Screen
+from tensorhuber._selection.curved import Curved, fit_curve
 from tensorhuber._selection.design import Design
 from tensorhuber._selection.folds import Folds
-from tensorhuber._selection.search import Plan, Result
+from tensorhuber._selection.responses import Response, fit_response
+from tensorhuber._selection.search import Plan
 from tensorhuber._selection.smooth import SmoothSearch
 from tensorhuber._selection.tasks import Task
 from tensorhuber._solvers.pattern import pattern
@@ -48,6 +49,7 @@ class Request:
 
     samples: Samples
     Z: Array
+    confounds: Array
     responses: list[Array]
     weights: Array
     folds: Folds
@@ -58,25 +60,39 @@ class Request:
     detects: bool
     fit_intercept: bool
     device: Any
+    is_curved: bool
     scorer: Callable[[int, Array, Array], float] | None = None
 
 
 @dataclass(frozen=True)
-class Response:
-    """One response's model in the user's units. Each array, and `forms`, has a row for each class, or one."""
+class Fitted:
+    """One response's `linear` fit with its `pattern`, and the `curved` one if that was asked for."""
 
-    result: Result
-    coef: Array
-    intercept: Array
-    covariate_coef: Array
+    linear: Response
     pattern: Array
-    held_out: Array
-    forms: list[Any] | None
-    unit: float
+    curved: Curved | None
+
+    @property
+    def held_out(self) -> Array:
+        return self.curved.held_out if self.curved else self.linear.held_out - self.linear.confounded
+
+    @property
+    def shares(self) -> dict[str, float]:
+        if not self.curved:
+            return self.linear.result.shares
+        rest = 1 - self.curved.share
+        return {name: share * rest for name, share in self.linear.result.shares.items()} | {
+            "nonlinear": 1 - rest
+        }
+
+    @property
+    def table(self) -> list[dict[str, Any]]:
+        rest, more = (1 - self.curved.share, self.curved.table) if self.curved else (1, [])
+        return [row | {"weight": row["weight"] * rest} for row in self.linear.result.table] + more
 
 
 @dataclass(frozen=True)
-class Reading:
+class Screened:
     """X as one screen shows it. Unless it `caps_images`, those out of domain have their full weight."""
 
     found: Inspection
@@ -85,7 +101,7 @@ class Reading:
     caps_images: bool
 
 
-def fit(request: Request) -> tuple[Reading, list[Response], list[dict[str, Any]]]:
+def fit(request: Request) -> tuple[Screened, list[Fitted], list[dict[str, Any]]]:
     """The reading that was used, the fit of each response, and the table's rows on the choice of reading."""
     if request.detects:
         # A fill value among the covariates stays wild, but no longer swamps the others' digits.
@@ -115,7 +131,7 @@ def fit(request: Request) -> tuple[Reading, list[Response], list[dict[str, Any]]
     return replace(reading, found=_with_variances(request, reading, responses)), responses, rows
 
 
-def _read(request: Request, found: Inspection, caps_images: bool = True) -> Reading:
+def _read(request: Request, found: Inspection, caps_images: bool = True) -> Screened:
     samples, screen = request.samples, found.screen
     if (found.missing == 1).any():
         rows = name_rows(samples.row_numbers(found.missing == 1))
@@ -124,19 +140,12 @@ def _read(request: Request, found: Inspection, caps_images: bool = True) -> Read
         )
     ratio = covariate_ratio(request.Z, usual_covariates(request.Z)) ** request.detects
     weights = request.weights * np.maximum(leverage_weights(found, ratio, caps_images), 1e-20)
-    linear = Covariates.of(request.Z, weights, request.fit_intercept)
-    blanks = dict.fromkeys(
-        np.flatnonzero(found.scale_ratio >= ABSURD).tolist(), Patch.of(~screen.ignored, screen.centre)
-    )
-    is_near_zero = bool((np.abs(screen.centre) <= 30 * screen.unit).all())
-    preparation = Preparation(
-        screen.centre, float(screen.unit.max()), screen.ignored, is_near_zero, patches=found.patches | blanks
-    )
+    linear = Covariates.of(np.hstack([request.Z, request.confounds]), weights, request.fit_intercept)
     store = Store(
-        samples, weights, _precision(request, screen), linear.has_constant, request.device, preparation
+        samples, weights, _precision(request, screen), linear.has_constant, request.device, found.preparation
     )
     most_rows = PILOT_ROWS[request.plan.is_low_rank]
-    return Reading(
+    return Screened(
         found,
         Design(store, linear.basis, request.folds, request.ordered, most_rows, len(request.responses) > 1),
         linear,
@@ -144,9 +153,9 @@ def _read(request: Request, found: Inspection, caps_images: bool = True) -> Read
     )
 
 
-def _with_variances(request: Request, reading: Reading, responses: list[Response]) -> Inspection:
+def _with_variances(request: Request, reading: Screened, responses: list[Fitted]) -> Inspection:
     """The inspection with the variance that filling leaves in each training sample's scores."""
-    coefs, found = np.vstack([response.coef for response in responses]), reading.found
+    coefs, found = np.vstack([response.linear.coef for response in responses]), reading.found
     variances = np.zeros((len(found.missing), len(coefs)))
     if len(rows := np.flatnonzero(found.missing + found.replaced)) and len(coefs) == len(responses):
         variances[rows] = inspect(found.screen, request.samples[rows], request.device, coefs, True).variances
@@ -160,7 +169,7 @@ def _precision(request: Request, screen: Screen) -> type:
     return np.float64 if cells < limit else np.float32
 
 
-def _better(request: Request, new: Reading, old: Reading, needed: float) -> tuple[Reading, str]:
+def _better(request: Request, new: Screened, old: Screened, needed: float) -> tuple[Screened, str]:
     """`new`, if plain ridge predicts better from it by the standard errors `needed`."""
     gains, task, weights = np.zeros(len(request.weights)), request.task, request.weights
     for response in request.responses[:10]:
@@ -178,37 +187,23 @@ def _better(request: Request, new: Reading, old: Reading, needed: float) -> tupl
     return reading, f"{verb}: a gain of {evidence:+.1f} standard errors"
 
 
-def _fit_response(request: Request, reading: Reading, index: int) -> Response:
-    store, linear, task, given = reading.design.store, reading.linear, request.task, request.scorer
-    y, level, unit = task.scaled(request.responses[index], store.weights, linear.has_constant)
-    plan, gain = request.plan, unit / store.unit
-    if plan.penalty:  # A strength must mean in working units what it does in the user's.
-        share = gain ** (1 / (len(store.shape) + (plan.structure == "tucker")))
-        penalty = plan.penalty.times(share / unit**task.power)
-        plan = replace(plan, penalty=replace(penalty, l2=penalty.l2 * share))
-    result = task.fit(
-        reading.design,
-        y,
-        plan,
-        None if given is None else lambda rows, eta: given(index, rows, eta * unit + level),
-    )
+def _fit_response(request: Request, reading: Screened, index: int) -> Fitted:
+    design, y, task = reading.design, request.responses[index], request.task
+    scorer, store = request.scorer and partial(request.scorer, index), design.store
+    linear = fit_response(design, y, reading.linear, request.confounds, task, request.plan, scorer)
+    image = scores(store, linear.result.model.coef())
 
-    model = result.model
-    working = np.atleast_2d(model.coef())
-    # Smoothing spreads weight into cells that never vary, where nothing supports it. Factors must stay whole.
-    working *= ~store.ignored if plan.is_low_rank else store.power > 0
-    coef = working * gain
-    linears = [
-        linear.in_user_units(beta * unit, level - row @ store.centre)
-        for beta, row in zip(np.atleast_2d(model.beta), coef)
-    ]
-    return Response(
-        replace(result, model=replace(model, coef=lambda: working)),
-        coef,
-        np.array([intercept for intercept, _ in linears]),
-        np.array([slopes for _, slopes in linears]),
-        pattern(store, scores(store, working), request.Z, store.weights) * unit,
-        np.atleast_2d(model.held_out) * unit + level,
-        model.form and [form.scaled(gain) for form in model.form],
-        unit,
+    bent = partial(
+        fit_response,
+        response=y,
+        linear=reading.linear,
+        confounds=request.confounds,
+        task=task,
+        plan=Plan("smooth"),
+        scorer=None,
+    )
+    return Fitted(
+        linear,
+        pattern(store, image, np.hstack([request.Z, request.confounds]), store.weights) * linear.unit,
+        fit_curve(design, reading.found, request.Z, linear, bent, task.hurdle) if request.is_curved else None,
     )

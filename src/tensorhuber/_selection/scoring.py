@@ -127,6 +127,16 @@ class CVScorer:
         gaps = (np.arcsinh(np.atleast_2d(values[0] - values[1]).sum(axis=0)) * self.weights)[self.weights > 0]
         return bool(gaps.sum() <= np.sqrt(len(gaps)) * gaps.std())
 
+    def evidence(self, new: Array, old: Array) -> float:
+        """The standard errors by which `new` predicts better than `old`. Groups count as one sample each."""
+        if self.user:
+            return np.inf if np.subtract(*self.losses(np.array([old, new]), old)) > 0 else 0.0
+        values = self.loss.adapted(self.y, old, self.weights).value(self.y, np.array([old, new]))
+        gains = np.atleast_2d(values[0] - values[1]).sum(axis=0) * self.weights
+        gains = gains if self.folds.groups is None else np.bincount(self.folds.groups, gains)
+        gains = gains[gains != 0]
+        return float(gains.mean() * np.sqrt(len(gains) - 1) / (gains.std() or 1)) if len(gains) else 0.0
+
     def follow(
         self, path: Iterable[Candidate], best: Candidate, rival: Candidate | None = None, patience: int = 1
     ) -> Candidate:

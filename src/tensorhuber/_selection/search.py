@@ -19,6 +19,7 @@ from tensorhuber._solvers import ridge, sharp
 from tensorhuber._solvers.batch import Fits, Projection
 from tensorhuber._solvers.penalised import Penalty
 from tensorhuber._solvers.relevance import Relevance
+from tensorhuber._structures.smoothness import Smoothness
 from tensorhuber._threads import spread
 
 log = logging.getLogger(__name__)
@@ -51,11 +52,16 @@ class Plan:
 
 @dataclass(frozen=True)
 class Result:
-    """The stack as one candidate, in working units, with each structure's share and all that was tried."""
+    """The stack as one candidate, in working units, with each structure's share and all that was tried.
+
+    `scorer` compares it with other finished models, and `smoothness` is the best prior.
+    """
 
     model: Candidate
     shares: dict[str, float]
     table: list[dict[str, Any]]
+    scorer: CVScorer
+    smoothness: Smoothness
     strength: float | None = None
 
 
@@ -136,9 +142,8 @@ class Search:
         self.candidates = [empty] if is_enough else [*self.candidates, empty]
 
     def stacked(self) -> Result:
-        parts = [
-            pair for pair in zip(stack(self.scorer, self.candidates).tolist(), self.candidates) if pair[0]
-        ]
+        weights = stack(self.scorer, np.array([candidate.held_out for candidate in self.candidates]))
+        parts = [pair for pair in zip(weights.tolist(), self.candidates) if pair[0]]
         names = ("cp", "smooth", "sharp") if self.plan.structure == "auto" else [self.plan.structure]
         shares = {
             name: sum((weight for weight, part in parts if part.structure == name), 0.0) for name in names
@@ -161,9 +166,8 @@ class Search:
                 "score": -loss,
                 "weight": sum((weight for weight, part in parts if part.held_out is held_out), 0.0),
             }
-        return Result(
-            model, shares, [{"weight": 0.0, "note": ""} | row for _, row in self._rows], self._strength
-        )
+        table = [{"weight": 0.0, "note": ""} | row for _, row in self._rows]
+        return Result(model, shares, table, self.scorer, self.smoothness, self._strength)
 
     def _under_loss(self) -> Candidate:
         """The best prior, fitted in each fold. It is a candidate only where least squares has given none."""

@@ -5,7 +5,7 @@ from scipy.optimize import nnls
 
 from tensorhuber._arrays import Array
 from tensorhuber._losses.base import Working
-from tensorhuber._selection.scoring import Candidate, CVScorer
+from tensorhuber._selection.scoring import CVScorer
 
 # Weights fitted to few samples are noisy, so a ridge pulls them together. All weight on one candidate
 # costs as much as this many samples' errors. It gains 3% on classes, as bagging did, at less cost.
@@ -14,10 +14,9 @@ RIDGE = 20
 LEAST_WEIGHT = 0.03
 
 
-def stack(scorer: CVScorer, candidates: list[Candidate]) -> Array:
-    """Each candidate's weight."""
-    predictions, count = np.array([candidate.held_out for candidate in candidates]), len(candidates)
-    best = scorer.best(predictions)
+def stack(scorer: CVScorer, predictions: Array) -> Array:
+    """The weight of each candidate, from its held-out `predictions`."""
+    best, count = scorer.best(predictions), len(predictions)
     work = Working.at(scorer.loss, scorer.y, scorer.weights, predictions[best])
     errors = ((predictions - work.targets) * np.sqrt(work.weights)).reshape(count, -1)
     ridge = RIDGE * work.loss.scale**2 * work.base[work.base > 0].mean() * len(np.atleast_2d(scorer.y))

@@ -15,6 +15,7 @@ from tensorhuber._selection.design import Design
 from tensorhuber._selection.scoring import Candidate, CVScorer, UserScorer
 from tensorhuber._selection.search import Plan, Result, Search
 from tensorhuber._selection.smooth import SmoothSearch
+from tensorhuber._solvers.batch import Projection
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ class Task:
     cleans: bool = True
     power: ClassVar[int] = 0
     n_folds: ClassVar[int] = 5
+    # The standard errors by which a curve must win, so that it adds no noise to a model that is linear.
+    hurdle: ClassVar[float] = 2.0
 
     def scaled(self, y: Array, weights: Array, centred: bool) -> tuple[Array, float, float]:
         """y in working units, with the level and the unit that were taken out."""
@@ -120,11 +123,10 @@ def _sparing_weights(search: Search, fit: Candidate) -> Array | None:
     if np.count_nonzero(signs) < PREDICTABLE:
         return None
     predicted = SmoothSearch(search.design, signs, np.ones(len(signs)), start=search.smoothness).predictions()
-    left, right = (values - np.average(values, weights=weights) for values in (signs, predicted))
-    if weights @ (left * right) <= PREDICTABLE * np.sqrt(
-        weights @ left**2 * (weights @ right**2) / weights.sum()
-    ):
+    mean = Projection(np.ones((len(signs), 1)), weights)
+    if mean.evidence(signs, predicted) <= PREDICTABLE:
         return None
+    right = mean.residuals(predicted)
     # The predictable ones show how far a true value can lie, and on which side.
     size = weighted_median(np.abs(residuals), weights * np.maximum(signs * right, 0))
     spared = np.clip(3 - np.abs(residuals) / size, 0, 1) * (signs * right >= 0)
@@ -155,7 +157,9 @@ class QuantileRegression(Regression):
             model = (result := super().fit(design, y, plan, user)).model
         if design.store.centred and not plan.strength:
             model = calibration.at_level(model, y, design.store.weights * design.folds.is_tested, self.level)
-        return replace(result, model=model)
+        return replace(
+            result, model=model, scorer=replace(result.scorer, loss=self.loss.validation, user=user)
+        )
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,8 @@ class Classification(Task):
     """y is 0 or 1, or the indicators of several classes. Candidates are stacked as linear fits to y."""
 
     cleans: bool = False
+    # Labels tell so little that real gains stay below any hurdle.
+    hurdle = 0.0
 
     def fit(self, design: Design, y: Array, plan: Plan, user: UserScorer | None) -> Result:
         weights = design.store.weights
@@ -173,7 +179,7 @@ class Classification(Task):
             design, y, plan, user and (lambda rows, eta: user(rows, start + gain * (eta - shares)))
         )
         search.add_the_rest()
-        result = search.stacked()
+        result = replace(search.stacked(), scorer=replace(search.scorer, loss=self.loss, user=user))
         if plan.strength:
             return result
         # Mixing classes would spoil their factors, and each low-rank score is a log odds already.

@@ -75,8 +75,17 @@ class Projection:
     """Weighted least squares on the covariates. A trace of ridge covers a column that a fold never sees."""
 
     def __init__(self, basis: Array, weights: Array) -> None:
-        self._weighted = basis.T * weights
+        self._basis, self._weights, self._weighted = basis, weights, basis.T * weights
         self._factor = Cholesky.damped(self._weighted @ basis, np.full(basis.shape[1], 1e-9 * weights.sum()))
 
     def coefficients(self, targets: Array) -> Array:
         return self._factor.solve(targets @ self._weighted.T)
+
+    def residuals(self, targets: Array) -> Array:
+        return targets - self.coefficients(targets) @ self._basis.T
+
+    def evidence(self, left: Array, right: Array) -> float:
+        """Their partial correlation, in standard errors. Rows, such as classes, are pooled."""
+        (left, right), weights = map(self.residuals, (left, right)), self._weights
+        chance = np.sqrt(np.sum((left**2 @ weights) * (right**2 @ weights)) / weights.sum())
+        return float(np.sum(left * right @ weights) / (chance or 1))

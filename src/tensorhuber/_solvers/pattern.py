@@ -10,6 +10,5 @@ from tensorhuber._structures.covariates import Covariates
 def pattern(store: Store, image: Array, Z: Array, weights: Array) -> Array:
     """Each cell's covariance, in X's units, with what the covariates leave of the scores `image`."""
     basis = Covariates.of(Z, weights, True).basis
-    rest = image - image[..., weights.argmax(), None]
-    rest -= Projection(basis, weights).coefficients(rest) @ basis.T
+    rest = Projection(basis, weights).residuals(image - image[..., weights.argmax(), None])
     return correlations(store, weights * rest / weights.sum()) * store.unit

@@ -20,6 +20,13 @@ def parser() -> ArgumentParser:
     )
     columns.add_argument("--covariates", type=_names, default=[], metavar="A,B", help="numbers or text")
     columns.add_argument(
+        "--confounds",
+        type=_names,
+        default=[],
+        metavar="A,B",
+        help="what the scores and maps must owe nothing to",
+    )
+    columns.add_argument(
         "--categorical", type=_names, default=[], metavar="A,B", help="covariates whose numbers are codes"
     )
     columns.add_argument("--groups", metavar="COLUMN", help="samples that folds must keep together")
@@ -33,6 +40,9 @@ def parser() -> ArgumentParser:
         choices=methods,
         default="auto",
         help="a structure that tunes itself, or the paper's estimators (default: auto)",
+    )
+    model.add_argument(
+        "--nonlinear", action="store_true", default=None, help="add a curved function of a few projections"
     )
     model.add_argument(
         "--task", choices=["regression", "classification"], help="default: classify text or two values"
@@ -72,6 +82,14 @@ def parser() -> ArgumentParser:
         metavar="FOLDS",
         help="for the report's scores; 0 skips them (default: 5)",
     )
+    model.add_argument(
+        "--permutations",
+        type=_count,
+        default=1000,
+        metavar="COUNT",
+        help="for the p-value and the corrected map; 0 skips them (default: 1000)",
+    )
+    model.add_argument("--background", type=Path, metavar="FILE", help="a volume to draw the maps on")
     model.add_argument("--seed", type=_count, default=0, help="seeds the folds (default: 0)")
     model.add_argument("--verbose", action="store_true", help="report each step of the fit")
 

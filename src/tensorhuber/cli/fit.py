@@ -1,6 +1,8 @@
 """`tensorhuber fit`."""
 
 from argparse import Namespace
+from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,18 @@ from tensorhuber._estimators.kruskal import KruskalRegressor
 from tensorhuber._estimators.regressor import TensorRegressor
 from tensorhuber._estimators.settings import outside_mask
 from tensorhuber._formats.files import parts_of
+from tensorhuber._formats.stack import on_grid
+from tensorhuber._inference.evaluation import cross_validate
+from tensorhuber._inference.significance import significance_map
+from tensorhuber._inference.splits import outer_splits
 from tensorhuber.cli.data import placed, study_of
 from tensorhuber.io.staging import replacing
 from tensorhuber.io.study import Study
 from tensorhuber.report import page
-from tensorhuber.report.evaluation import evaluate
 from tensorhuber.report.results import Results, file_names
-from tensorhuber.report.splits import outer_splits
 
 SETTINGS = (
+    "nonlinear",
     "rank",
     "loss",
     "quantile",
@@ -41,32 +46,38 @@ def run(options: Namespace) -> None:
         options.method.startswith("ktr") or options.quantile or options.loss not in (None, "auto", "logistic")
     )
     columns = {
-        name: getattr(options, name) for name in ("response", "covariates", "categorical", "groups", "time")
+        name: getattr(options, name)
+        for name in ("response", "covariates", "confounds", "categorical", "groups", "time")
     }
     study = study_of(options, task=options.task or ("regression" if is_numeric else None), **columns)
     model = _estimator(options, study)
     for note in study.notes:
         print(note)
-    inputs = study.inputs + (parts_of(options.mask) if options.mask else [])
+    inputs = study.inputs + [
+        part for path in (options.mask, options.background) if path for part in parts_of(path)
+    ]
     with (
         replacing(options.out, file_names(study), inputs, options.overwrite) as folder,
         placed(study.samples, options.scheduler) as samples,
         samples.opened() as samples,
     ):
         results = _fit(options, study, samples, model)
-        results.write(folder)
-        (folder / "report.html").write_text(page.render(results), encoding="utf-8")
-    for note in results.notes[len(study.notes) :]:
+        results.write(folder, page.render(results))
+    for note in results.all_notes[len(study.notes) :]:
         print(note)
-    for test in results.evaluations:
-        measure = "AUC" if study.task == "classification" else test.measure
-        scores = {name: f"{score[measure]:.3g}" for name, score in test.scores.items()}
-        lead = f"{page.ANSWERS[test.verdict]}. " if test in results.leading else ""
-        lead = f"{test.response}: " * (len(study.responses) > 1) + lead
+    for name, test in zip(cycle(study.responses), results.evaluations):
+        scores = {entrant: f"{score:.3g}" for entrant, score in test.scores.loc[test.measure].items()}
+        lead = f"{page.ANSWERS[test.verdict].format(results.noun)}. " * (test in results.leading)
         print(
-            f"{lead}{measure} on {test.split.name}: "
-            f"{scores['model']} (without images {scores['covariates']}, ridge {scores['ridge']})."
+            f"{name}: "
+            * (len(study.responses) > 1)
+            + f"{lead}{test.measure} on {test.split.name}: {scores['model']} "
+            f"(without {results.noun} {scores['covariates']}, ridge {scores['ridge']}, PLS {scores['pls']})"
+            + f", p = {test.p_value:.3g}" * bool(np.isfinite(test.p_value))
+            + "."
         )
+    if results.significance:
+        print(f"{len(results.clusters)} significant cluster(s) at a family-wise error of 5%.")
     print(f"Fitted {len(study.ids)} samples. Open {options.out / 'report.html'}")
 
 
@@ -103,8 +114,10 @@ def _estimator(options: Namespace, study: Study) -> Any:
 
 def _fit(options: Namespace, study: Study, samples: Samples, model: Any) -> Results:
     y, notes, evaluations = np.asarray(study.y), list(study.notes), []
-    outside = outside_mask(getattr(model, "mask", None), samples.shape[1:])
-    splits = outer_splits(study, samples, outside, options.cv or 5, options.seed)
+    outside = outside_mask(getattr(model, "mask", None), samples)
+    background = options.background and on_grid(options.background, samples.shape[1:], study.geometry)
+    labels = np.unique(y, return_inverse=True)[1] if study.task == "classification" else None
+    splits = outer_splits(samples, y, labels, outside, options.cv or 5, options.seed, study.time, study.lines)
     notes += [splits[0].reason] * (len(splits) == 1 and bool(splits[0].reason))
     tested = splits if options.cv else []
     with tqdm(
@@ -118,14 +131,34 @@ def _fit(options: Namespace, study: Study, samples: Samples, model: Any) -> Resu
         model.fit(samples.grouped(splits[0].units), y)
         bar.update()
         try:
-            evaluations = [
-                test
-                for split in tested
-                for test in evaluate(model, samples, y, study.responses, split, bar.update)
-            ]
+            for split in tested:
+                count = options.permutations * (split is splits[0])
+                evaluations += cross_validate(model, samples, y, split, count, options.seed, bar.update)
         except ValueError as error:
             notes.append(f"Cross-validation was skipped, because a fold could not be fitted: {error}")
     if evaluations and isinstance(model, KruskalRegressor):
-        errors = np.abs(y - evaluations[0].predictions["model"])
+        errors = np.abs(y - evaluations[0].predictions)
         model.schema_["errors"] = np.quantile(errors, np.linspace(0, 1, 101), method="higher").tolist()
-    return Results(study, samples, model, options.method, evaluations, notes, options.line)
+    test = partial(
+        significance_map,
+        samples.grouped(splits[0].units),
+        mask=~outside.reshape(samples.shape[1:]),
+        n_permutations=options.permutations,
+        task=study.task,
+        unordered=getattr(model, "unordered", None),
+        time=splits[0].moments,
+        random_state=options.seed,
+    )
+    maps = [test(column) for column in y.reshape(len(y), -1).T] if options.permutations else []
+    return Results(
+        study,
+        samples,
+        model,
+        options.method,
+        evaluations,
+        maps,
+        options.permutations,
+        background,
+        notes,
+        options.line,
+    )

@@ -25,6 +25,7 @@ FENCE = 3.5
 def from_version_1(state: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     fields = {name.removeprefix("_"): value for name, value in state.items()}
     fields["encoding"] = (state["schema_"] or {}).get("encoding", {})
+    fields["geometry"] = (state["schema_"] or {}).get("geometry")
     if "feature_names_in_" in state and not state["axes_"]:
         fields["axes_"] = Samples(pd.DataFrame(0, [0], state["feature_names_in_"])).axes
     if "information" in fields:
@@ -32,6 +33,9 @@ def from_version_1(state: dict[str, Any], settings: dict[str, Any]) -> dict[str,
     maps = (state[name].reshape(-1, state["ignored_"].size) for name in ("pattern_", "coef_"))
     fields["screen"] = _screen(*fields["screen"]).with_signals(*maps)
     fields["usual_covariates"] = np.array(fields["usual_covariates"])
+    coefs = np.abs(state["coef_"]).reshape(-1, state["ignored_"].size)
+    fields["importance_"] = fields["screen"].by_deviation(coefs).reshape(state["coef_"].shape)
+    fields["curves"] = [None]
     if "classes_" in fields:
         return fields | {"frequencies": np.full(len(state["classes_"]), 1 / len(state["classes_"]))}
     residuals = []

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn import model_selection
 from sklearn.utils.validation import check_is_fitted
 
+from tensorhuber._estimators.settings import is_image
 from tensorhuber._formats import numpy_files
 from tensorhuber.io.migration import from_version_1
 from tensorhuber.io.schema import ESTIMATORS, OPTIONAL, RECORDS, VERSION, WITHHELD, attribute
@@ -38,6 +39,8 @@ def save(model: Any, path: str | PathLike[str]) -> None:
     }
     if (table := fields.get("diagnosis_")) is not None:
         fields["diagnosis_"] = table.assign(**dict.fromkeys(table.filter(regex=WITHHELD), np.nan))
+    if is_image(settings.get("mask")):
+        settings["mask"] = ~model.ignored_
     for name, value in settings.items():
         try:
             settings[name] = _packed(str(value) if name == "device" and value is not None else value, arrays)

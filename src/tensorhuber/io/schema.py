@@ -10,15 +10,17 @@ from tensorhuber._screening.domain import Domain
 from tensorhuber._screening.images import ImageModel
 from tensorhuber._screening.screen import Screen
 from tensorhuber._selection.residuals import ResidualModel
+from tensorhuber._structures.curve import Curve, Term
 
 VERSION = 2
 
 _COMMON = (
     "coef_ pattern_ intercept_ covariate_coef_ scale_ factors_ ignored_ n_iter_ n_features_in_ "
-    "feature_names_in_ axes_ covariate_names_ schema_ encoding "
+    "feature_names_in_ axes_ covariate_names_ schema_ encoding geometry "
 )
 _SELF_TUNING = (
     "blend_ selection_ rank_ core_ strength_ outliers_ damaged_ diagnosis_ screen usual_covariates "
+    "importance_ curves "
 )
 
 # For each estimator, its fitted fields. One whose name has no trailing underscore is a private attribute.
@@ -49,6 +51,8 @@ RECORDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "image model": (ImageModel, ("shape", "axes", "variances")),
     "domain": (Domain, ("components", "deviations", "probes", "blank", "usual", "spread")),
     "residual model": (ResidualModel, ("knots", "scales", "bias", "errors", "fences", "spread")),
+    "curve": (Curve, ("maps", "terms", "kept", "slopes", "level", "leading")),
+    "term": (Term, ("view", "centre", "factor", "reach", "frequencies", "amplitudes", "weights")),
     "information": (Information, ("factors", "gram", "to_user", "gain", "total", "inside", "energy")),
 }
 

@@ -1,7 +1,8 @@
 """From image files and a table to `Samples` and responses."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
+from itertools import combinations
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from tensorhuber._data.categories import tidy
 from tensorhuber._data.samples import Samples
 from tensorhuber._formats import files
 from tensorhuber._formats.image import Geometry, Image
-from tensorhuber._formats.stack import FileStack, check_match
+from tensorhuber._formats.stack import FileStack, check_match, on_grid
 from tensorhuber.io import matching, pairing
 from tensorhuber.io.encoding import encode, learn_encoding
 from tensorhuber.io.stacked import StackedFile
@@ -22,7 +23,6 @@ from tensorhuber.io.tables import Table, read_table
 
 Location = str | PathLike[str]
 Names = str | Sequence[str]
-BANDS = {"band": None}
 MOST_CODES = 20
 
 
@@ -59,22 +59,11 @@ class Study:
     inputs: list[Path] = field(default_factory=list)
 
     def read_mask(self, path: Location) -> Array:
-        """Read an image on the samples' grid, or on their leading axes, as True where it is not zero."""
-        image, shape = files.open_image(Path(path)), self.samples.shape[1:]
-        values = np.nan_to_num(files.loaded(Path(path), image.values)) != 0
-        if (
-            values.shape != shape
-            and values.shape[:-1] == shape[:2]
-            and dict(image.geometry.axes[-1:]) == BANDS
-        ):
-            values = values[..., :3].any(axis=-1)
-        if values.shape == shape[: values.ndim]:
-            values = np.broadcast_to(values.reshape(values.shape + (1,) * (len(shape) - values.ndim)), shape)
-        grid = {name: value for name, value in image.geometry.grid.items() if name != "bit depth"}
-        check_match(
-            Path(path), Image(values, replace(image.geometry, grid=grid)), shape, self.geometry, "the study"
-        )
-        return np.array(values)
+        """Read an image on the samples' grid, or on their leading axes, as True where it is not zero.
+
+        A volume on another grid is resampled.
+        """
+        return on_grid(path, self.samples.shape[1:], self.geometry) != 0
 
     def write_map(self, stem: Location, values: Array) -> Path:
         """Write a map such as `coef_` in the images' format, with their geometry. Returns its path."""
@@ -88,6 +77,7 @@ def read_study(
     response: Names = (),
     covariates: Names = (),
     *,
+    confounds: Names = (),
     groups: str | None = None,
     time: str | None = None,
     id: str | None = None,
@@ -107,8 +97,9 @@ def read_study(
         A folder, a pattern such as "scans/*.nii.gz", image files, or one file that holds all samples.
     table : path, optional
         CSV, TSV or xlsx. Without one, the names below are variables in `images`, by default y, Z and groups.
-    response, covariates, categorical : str or list of str
-        Columns. Text covariates, and those named in `categorical`, become indicators.
+    response, covariates, confounds, categorical : str or list of str
+        Columns. Text covariates, and those named in `categorical`, become indicators. A covariate that only
+        names the groups is taken for a confound.
     groups, time, id : str, optional
         Columns. `id` meets the files' names, and is found unaided where only one column fits.
     paths : str, optional
@@ -124,7 +115,9 @@ def read_study(
     model : fitted estimator, optional
         Read new data for it: its covariates and their encoding apply, and the images must match its own.
     """
-    responses, covariates, categorical = map(_names, (response, covariates, categorical))
+    responses, covariates, confounds, categorical = map(
+        _names, (response, covariates, confounds, categorical)
+    )
     schema = _schema_of(model)
     places = [Path(images)] if isinstance(images, str | PathLike) else [Path(name) for name in images or ()]
     where = places[0] if len(places) == 1 else None
@@ -144,17 +137,19 @@ def read_study(
                 "Name the table with --table and its column to predict with --response, "
                 "or give a file with arrays X and y."
             )
-        if both := set(map(tidy, responses)) & set(map(tidy, covariates)):
-            raise ValueError(
-                f"{both.pop()!r} is both a response and a covariate. Remove it from the covariates."
-            )
+        roles = {"response": responses, "covariate": covariates, "confound": confounds}
+        for one, other in combinations(roles, 2):
+            if both := set(map(tidy, roles[one])) & set(map(tidy, roles[other])):
+                raise ValueError(
+                    f"{both.pop()!r} is both a {one} and a {other}. Remove it from the {other}s."
+                )
     else:
         covariates = list(schema["encoding"])
         if covariates and not (table or own):
             raise ValueError(
                 f"The model needs the covariates {matching.listed(covariates)}. Give them with --table."
             )
-    wanted = [*responses, *covariates, *filter(None, (groups, time))]
+    wanted = [*responses, *covariates, *confounds, *filter(None, (groups, time))]
     rows = (
         read_table(table, [*wanted, *filter(None, (id, paths))])
         if table
@@ -163,8 +158,10 @@ def read_study(
         else None
     )
     if rows and not table:
-        responses, covariates = (_expanded(rows, names) for names in (responses, covariates))
-    if stray := set(map(tidy, categorical)) - set(map(tidy, covariates)):
+        responses, covariates, confounds = (
+            _expanded(rows, names) for names in (responses, covariates, confounds)
+        )
+    if stray := set(map(tidy, categorical)) - set(map(tidy, covariates + confounds)):
         raise ValueError(f"{stray.pop()!r} is named as categorical, but is not among the covariates.")
 
     notes: list[str] = []
@@ -191,7 +188,7 @@ def read_study(
             rows and rows.take(usable),
             id,
             paths,
-            [*responses, *covariates, *filter(None, [time])],
+            [*responses, *covariates, *confounds, *filter(None, [time])],
             variable,
             notes,
         )
@@ -206,6 +203,15 @@ def read_study(
             "the model",
         )
 
+    if rows and groups and model is None:
+        rows.require(groups)
+        for name in [name for name in covariates if _names_groups(rows, name, groups, categorical)]:
+            covariates, confounds = [other for other in covariates if other != name], [*confounds, name]
+            notes.append(
+                f"{name!r} was treated as a confound, not a covariate: "
+                "a group that is held out has no coefficient of its own."
+            )
+        categorical = categorical + [name for name in confounds if tidy(name) == tidy(groups)]
     encoding = (
         schema["encoding"]
         if model is not None
@@ -213,16 +219,17 @@ def read_study(
         if rows
         else {}
     )
-    if rows and groups:
-        rows.require(groups)
     axes = dict(geometry.axes) if geometry.axes and model is None else None
     samples = Samples(X, memory_limit=memory_limit, axes=axes)
     samples = samples if found.chosen is None else samples[found.chosen]
     samples = samples.described(
-        encode(rows, encoding) if rows else None, rows.labels(groups) if rows and groups else None
+        encode(rows, encoding) if rows else None,
+        rows.labels(groups) if rows and groups else None,
+        encode(rows, learn_encoding(rows, confounds, categorical)) if rows else None,
     )
     y, task = _response(rows, responses, task, notes) if rows and responses else (None, task or "regression")
     sources = X.paths if isinstance(X, FileStack) else places
+    samples.geometry = geometry
     samples.schema = {"geometry": asdict(geometry), "encoding": encoding, "responses": responses}
     lines = np.array(rows.lines) if rows else np.arange(len(samples))
     return Study(
@@ -237,6 +244,13 @@ def read_study(
         notes,
         [*map(Path, filter(None, [table])), *(part for path in sources for part in files.parts_of(path))],
     )
+
+
+def _names_groups(rows: Table, name: str, groups: str, categorical: list[str]) -> bool:
+    """Whether it is the groups' column, or has categories that each lie within one group."""
+    if rows.is_numeric(name) and tidy(name) not in map(tidy, [groups, *categorical]):
+        return False
+    return len(set(zip(rows.labels(name), rows.labels(groups)))) == len(set(rows.labels(name)))
 
 
 def _response(rows: Table, names: list[str], task: str | None, notes: list[str]) -> tuple[Array, str]:

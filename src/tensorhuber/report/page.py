@@ -1,36 +1,70 @@
 """The report: one page, with its pictures inside it."""
 
-import base64
-import io
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from tensorhuber import plotting
+from tensorhuber.report.methods import methods
+from tensorhuber.report.pictures import MapPainter, picture
 from tensorhuber.report.results import Results
 
 MOST_MAPS = 10
 MOST_SUSPECTS = 6
 ANSWERS = {
-    "help": "The images help",
-    "add nothing": "The images add nothing",
-    "cannot tell": "The data cannot tell whether the images help",
+    "help": "The {} help",
+    "add nothing": "The {} add nothing",
+    "cannot tell": "The data cannot tell whether the {} help",
 }
 
 
 def render(results: Results) -> str:
-    model, table, shape = results.model, results.table, results.samples.shape[1:]
-    names = results.map_names[:MOST_MAPS]
+    model, table, paint = results.model, results.table, MapPainter(results)
+    is_screened, selection = "outlyingness" in table, getattr(model, "selection_", None)
+    suspects = table[~table["verdict"].isin(["ok", "filled"])]
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters["number"] = _number
+    return environment.get_template("page.html").render(
+        summary=results.summary,
+        noun=results.noun,
+        answers={verdict: answer.format(results.noun) for verdict, answer in ANSWERS.items()},
+        is_volume=paint.is_volume,
+        maps=_maps(results, paint),
+        fits=_fits(results),
+        outliers=is_screened and picture(partial(plotting.outlier_map, table)),
+        distances=is_screened and picture(partial(plotting.outlier_map, table, distances=True)),
+        n_suspects=len(suspects),
+        suspects=_suspects(results, suspects, paint),
+        effects=list(zip(model.covariate_names_, model.covariate_coef_.T)),
+        selection=selection is not None
+        and selection.astype(object).where(selection.notna(), None).to_dict("records"),
+        methods=methods(results),
+    )
+
+
+def _maps(results: Results, paint: MapPainter) -> list[tuple[str, str, str]]:
+    """The kind, the response or class, and the picture of each."""
+    model, shape = results.model, results.samples.shape[1:]
     maps = [
-        (name, *(_picture(partial(_draw_map, values, axes=model.axes_)) for values in pair))
-        for name, *pair in zip(names, model.coef_.reshape(-1, *shape), model.pattern_.reshape(-1, *shape))
+        ("significance", name, paint(found.statistic * (found.p_corrected <= 0.05)))
+        for name, found in zip(results.study.responses[:MOST_MAPS], results.significance)
+        if len(found.clusters)
     ]
-    fits = []
+    kinds = {"weights": model.coef_, "pattern": model.pattern_}
+    if _is_curved(model):
+        kinds["importance"] = model.importance_
+    for place, name in enumerate(results.map_names[:MOST_MAPS]):
+        maps += [(kind, name, paint(values.reshape(-1, *shape)[place])) for kind, values in kinds.items()]
+    return maps
+
+
+def _fits(results: Results) -> list[tuple[str, str, str]]:
+    table, y, fits = results.table, results.study.y, []
+    names = results.study.responses[:MOST_MAPS]
     for name, observed, predicted in zip(
         names, table.filter(regex="^observed"), table.filter(regex="^prediction")
     ):
@@ -41,33 +75,30 @@ def render(results: Results) -> str:
                 table[predicted],
                 verdicts=table["verdict"],
             )
-            fits.append((name, _picture(draw)))
-    is_screened = "outlyingness" in table
-    suspects = table[~table["verdict"].isin(["ok", "filled"])]
-    selection = getattr(model, "selection_", None)
-    environment = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["number"] = _number
-    return environment.get_template("page.html").render(
-        summary=results.summary,
-        answers=ANSWERS,
-        maps=maps,
-        fits=fits,
-        outliers=_picture(lambda ax: plotting.outlier_map(table, ax)) if is_screened else None,
-        distances=_picture(lambda ax: plotting.outlier_map(table, ax, distances=True))
-        if is_screened
-        else None,
-        n_suspects=len(suspects),
-        suspects=_suspects(results, suspects),
-        effects=list(zip(model.covariate_names_, model.covariate_coef_.T)),
-        selection=None
-        if selection is None
-        else selection.astype(object).where(selection.notna(), None).to_dict("records"),
-    )
+            fits.append(("scatter", name, picture(draw)))
+    for test in results.leading if results.study.task == "classification" else ():
+        fits.append(
+            ("roc", names[0], picture(partial(plotting.roc_curves, y, test.predictions, folds=test.folds)))
+        )
+        fits.append(
+            ("calibration", names[0], picture(partial(plotting.calibration_curves, y, test.predictions)))
+        )
+    if _is_curved(results.model):
+        fits.append(
+            (
+                "curve",
+                results.map_names[0],
+                picture(partial(plotting.response_curve, results.model, results.samples, y)),
+            )
+        )
+    return fits
 
 
-def _suspects(results: Results, suspects: Any) -> list[dict[str, Any]]:
+def _is_curved(model: Any) -> bool:
+    return any(getattr(model, "_curves", ()))
+
+
+def _suspects(results: Results, suspects: Any, paint: MapPainter) -> list[dict[str, Any]]:
     """The least trusted of each verdict in turn, each drawn as its difference from the usual image."""
     suspects = suspects.sort_values("weight", kind="stable")
     turns = suspects.groupby("verdict").cumcount()
@@ -79,7 +110,6 @@ def _suspects(results: Results, suspects: Any) -> list[dict[str, Any]]:
     usual = samples.apply(lambda tensors: np.median(np.nan_to_num(tensors), axis=0), few)
     for row, record in zip(chosen.index, chosen.to_dict("records")):
         difference = samples.read(np.array([row]))[0] - usual.astype(float)
-        picture = _picture(partial(_draw_map, difference, axes=results.model.axes_), 4.4, 3.3)
         observed, predicted = (
             [value for name, value in record.items() if name.startswith(kind)]
             for kind in ("observed", "prediction")
@@ -91,23 +121,10 @@ def _suspects(results: Results, suspects: Any) -> list[dict[str, Any]]:
                 "weight": record["weight"],
                 "observed": observed,
                 "predicted": predicted,
-                "picture": picture,
+                "picture": paint(difference, is_small=True),
             }
         )
     return shown
-
-
-def _draw_map(values: Any, ax: Axes, axes: Any) -> None:
-    if values.ndim > 4:
-        values, axes = values.reshape(*values.shape[:3], -1), None
-    plotting.coefficient_map(values, ax, axes=axes)
-
-
-def _picture(draw: Callable[[Axes], Any], width: float = 5.6, height: float = 4.2) -> str:
-    figure, stream = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
-    draw(figure.subplots())
-    figure.savefig(stream, format="png", dpi=100, pil_kwargs={"compress_level": 3})
-    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
 
 
 def _number(value: Any) -> str:

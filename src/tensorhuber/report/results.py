@@ -2,39 +2,58 @@
 
 import json
 import platform
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import hypergeom
+from sklearn.metrics import confusion_matrix
 
 from tensorhuber._arrays import Array, typical_size
 from tensorhuber._data.samples import Samples
 from tensorhuber._formats.files import names_of
+from tensorhuber._inference.evaluation import Evaluation
+from tensorhuber._inference.significance import SignificanceMap
 from tensorhuber._losses import huber
 from tensorhuber.io.models import save
 from tensorhuber.io.spreadsheets import write_csv
 from tensorhuber.io.staging import SUMMARY
 from tensorhuber.io.study import Study
-from tensorhuber.report.evaluation import Evaluation
 
+TESTS = "statistic", "p_corrected"
+MOST_GROUPS = 50
 DISTANCES = ["score_distance", "orthogonal_distance"]
 
 
 @dataclass(frozen=True)
 class Results:
-    """`evaluations` may be empty. `samples` are the study's, opened."""
+    """`evaluations` has each split's for each response, and `significance` a map for each response.
+
+    Either may be empty. `samples` are the study's, opened.
+    """
 
     study: Study
     samples: Samples
     model: Any
     method: str
     evaluations: list[Evaluation]
+    significance: list[SignificanceMap]
+    n_permutations: int
+    background: Array | None
     notes: list[str]
     command: str
+
+    @property
+    def noun(self) -> str:
+        names = " ".join(self.model.axes_ or ()).lower()
+        is_spectral = re.search(r"wave|nm\b|emission|frequency", names) and "row" not in names
+        return "spectra" if is_spectral or len(self.samples.shape) == 2 else "images"
 
     @property
     def leading(self) -> list[Evaluation]:
@@ -50,12 +69,37 @@ class Results:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row for each sample, all of it from one fit: an outer fold's, or else an inner one's."""
+        """A row for each sample."""
+        groups = self.samples.groups
+        return self._judged().assign(group=groups, fold=self.leading[0].folds if self.leading else None)
+
+    @cached_property
+    def clusters(self) -> pd.DataFrame:
+        tables = dict(zip(self.study.responses, (found.clusters for found in self.significance)))
+        return pd.concat(tables, names=["response"]).reset_index(0).reset_index(drop=True)
+
+    @cached_property
+    def all_notes(self) -> list[str]:
+        names = [f"{name}: " * (len(self.leading) > 1) for name in self.study.responses]
+        notes = self.notes + [name + note for name, test in zip(names, self.leading) for note in test.notes]
+        is_odd = self.table["verdict"].isin(["outlier", "rejected"])
+        for kind in ["group"] + ["class"] * (self.study.task == "classification"):
+            counts = is_odd.groupby(self.table["observed" if kind == "class" else kind]).agg(["sum", "size"])
+            chances = hypergeom.sf(counts["sum"] - 1, len(is_odd), is_odd.sum(), counts["size"]) * len(counts)
+            notes += [
+                f"Outliers gather in {kind} {label}: it has {count} of the {is_odd.sum()}, and {size} of the "
+                f"{len(is_odd)} samples. It may differ in a way that the model lacks."
+                for label, count, size in counts.iloc[
+                    [np.argmin(chances)] if (chances < 0.01).any() else []
+                ].itertuples()
+            ]
+        return notes
+
+    def _judged(self) -> pd.DataFrame:
+        """All of a sample's row is from one fit: an outer fold's, or else an inner one's."""
         study, model, y = self.study, self.model, np.asarray(self.study.y)
         diagnosis = self.leading[0].diagnosis if self.leading else getattr(model, "diagnosis_", None)
-        held_out = (
-            np.column_stack([test.predictions["model"] for test in self.leading]) if self.leading else None
-        )
+        held_out = np.column_stack([test.predictions for test in self.leading]) if self.leading else None
         columns: dict[str, Any] = {"id": study.ids}
         if study.task == "classification":
             columns |= {
@@ -110,46 +154,71 @@ class Results:
             "n_samples": len(self.samples),
             "shape": self.samples.shape[1:],
             "covariates": model.covariate_names_,
+            "confounds": self.samples.confound_names,
             "rank": model.rank,
             **{name: getattr(model, f"{name}_") for name in fitted if hasattr(model, f"{name}_")},
-            "verdicts": {test.response: test.verdict for test in self.leading},
+            "verdicts": {name: test.verdict for name, test in zip(self.study.responses, self.leading)},
             "cross_validation": [
-                {
-                    "response": e.response,
-                    "split": e.split.name,
-                    "reason": e.split.reason,
-                    "scores": e.scores,
-                    "measure": e.measure,
-                    "gain": dict(zip(("estimate", "low", "high"), e.gain)),
-                    "verdict": e.verdict,
-                    "confusion": e.confusion,
-                }
-                for e in self.evaluations
+                self._described(name, test)
+                for name, test in zip(cycle(self.study.responses), self.evaluations)
             ],
+            "clusters": self.clusters.to_dict("records") if self.significance else None,
             "samples": self.table["verdict"].value_counts().to_dict(),
-            "notes": self.notes,
-            "files": file_names(self.study),
+            "notes": self.all_notes,
             "command": self.command,
             "versions": {name: version(name) for name in ("tensorhuber", "numpy", "scipy", "scikit-learn")}
             | {"python": platform.python_version()},
         }
-        return json.loads(json.dumps(summary, default=lambda value: value.tolist()))
+        # JSON has no NaN.
+        return json.loads(
+            json.dumps(summary, default=lambda value: value.tolist()), parse_constant=lambda _: None
+        )
 
-    def write(self, folder: Path) -> None:
-        """All of `file_names` but the page."""
-        save(self.model, folder / "model.npz")
-        for name, maps in (("coefficients", self.model.coef_), ("pattern", self.model.pattern_)):
-            np.save(folder / f"{name}.npy", maps)
-            for stem, values in zip(_stems(name, self.study), maps.reshape(-1, *self.samples.shape[1:])):
-                self.study.write_map(folder / stem, values)
+    def _described(self, response: str, test: Evaluation) -> dict[str, Any]:
+        y, groups, confusion = self.study.y, self.samples.groups, None
+        if self.study.task == "classification":
+            confusion = confusion_matrix(y, self.model.classes_[test.predictions.argmax(axis=1)])
+        by_group = test.by_group if groups is not None and len(np.unique(groups)) <= MOST_GROUPS else None
+        return {
+            "response": response,
+            "split": test.split.name,
+            "reason": test.split.reason,
+            "scores": test.scores.to_dict(),
+            "spread": test.spread.to_dict(),
+            "by_fold": test.by_fold.reset_index().to_dict("records"),
+            "by_group": None if by_group is None else by_group.reset_index().to_dict("records"),
+            "measure": test.measure,
+            "gain": dict(zip(("estimate", "low", "high"), test.gain)),
+            "p_value": test.p_value,
+            "verdict": test.verdict,
+            "confusion": confusion,
+        }
+
+    def write(self, folder: Path, page: str) -> None:
+        model = self.model
+        save(model, folder / "model.npz")
+        maps = {"coefficients": model.coef_, "pattern": model.pattern_}
+        if getattr(model, "nonlinear", False):
+            maps["importance"] = model.importance_
+        if self.significance:
+            for name in TESTS:
+                parts = [getattr(found, name) for found in self.significance]
+                maps[name] = np.array(parts) if len(parts) > 1 else parts[0]
+            write_csv(folder / "clusters.csv", self.clusters.astype({"index": str}))
+        for name, values in maps.items():
+            np.save(folder / f"{name}.npy", values)
+            for stem, part in zip(_stems(name, self.study), values.reshape(-1, *self.samples.shape[1:])):
+                self.study.write_map(folder / stem, part)
         write_csv(folder / "samples.csv", self.table)
-        (folder / SUMMARY).write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
+        (folder / "report.html").write_text(page, encoding="utf-8")
+        summary = self.summary | {"files": sorted([SUMMARY, *(path.name for path in folder.iterdir())])}
+        (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
 
 
 def file_names(study: Study) -> list[str]:
-    """All that a fit to `study` writes."""
-    names = ["model.npz", "report.html", "samples.csv", SUMMARY]
-    for name in ("coefficients", "pattern"):
+    """All that a fit to `study` may write."""
+    names = ["model.npz", "report.html", "samples.csv", "clusters.csv", SUMMARY]
+    for name in ("coefficients", "pattern", "importance", *TESTS):
         names += [
             f"{name}.npy",
             *(file for stem in _stems(name, study) for file in names_of(stem, study.geometry)),
@@ -162,6 +231,7 @@ def _stems(name: str, study: Study) -> list[str]:
     count = len(study.responses) if study.task == "regression" else len(np.unique(np.asarray(study.y)))
     if study.geometry.suffix == ".npy":
         return []
+    count = len(study.responses) if name in TESTS else count
     return [name] if count <= 1 + (study.task != "regression") else [f"{name}-{k}" for k in range(count)]
 
 

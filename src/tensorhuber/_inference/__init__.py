@@ -1,0 +1,1 @@
+"""What a study shows: held-out scores beside baselines, p-values, and corrected maps."""
