@@ -16,9 +16,9 @@ from scipy.stats import gmean
 from sklearn import model_selection
 
 from benchmarks import problems
-from benchmarks.measure import Table, each
+from benchmarks.measure import Table, each, timed
 from benchmarks.rivals import tuned
-from tensorhuber import TensorClassifier, TensorRegressor
+from tensorhuber import Samples, TensorClassifier, TensorRegressor, datasets
 
 ROOT = Path(__file__).parents[1]
 FIRST_RELEASE = "8ba9918"
@@ -101,10 +101,10 @@ def ours(train: Data, new: np.ndarray, **settings) -> np.ndarray:
     return model.fit(train.X, train.y, groups=train.groups).predict(new)
 
 
-def ours_on_wrong_y(train: Data, new: np.ndarray) -> np.ndarray:
+def ours_on_wrong_y(train: Data, new: np.ndarray, **settings) -> np.ndarray:
     rng, n = np.random.default_rng(int(1e6 * train.y.std()) % 2**32), len(train.y)
     moves = 10 * train.y.std() * rng.choice([-1, 1], n) * (rng.permutation(n) < 0.1 * n)
-    return ours(Data(train.X, train.y + moves, train.groups, False), new)
+    return ours(Data(train.X, train.y + moves, train.groups, False), new, **settings)
 
 
 def _rival(method: Callable, train: Data, new: np.ndarray) -> np.ndarray:
@@ -187,6 +187,49 @@ def speed(folder: Path | None) -> Table:
     yield from _with_means(rows) if rows else ()
 
 
+def nonlinear(names: list[str], folder: Path | None) -> Table:
+    curved, has_numbers = partial(ours, nonlinear=True), names is NUMBERS
+    yield ["Data", "`nonlinear=True`", "Best rival, with hindsight", "Over linear", "Time, over linear"] + [
+        "Wrong y, over clean"
+    ] * has_numbers
+    rows = {}
+    for name in names if folder else ():
+        data = Data.read(folder, name)
+        rivals = [error(partial(_rival, rival), data) for rival in (tuned.ridge, *tuned.RIVALS.values())]
+        (slow, own), (quick, linear) = (timed(error, method, data) for method in (curved, ours))
+        rows[name] = [own / rivals[0], min(rivals) / rivals[0], own / linear, slow / quick]
+        rows[name] += [error(partial(ours_on_wrong_y, nonlinear=True), data) / own] if has_numbers else []
+    yield from _with_means(rows) if rows else ()
+
+
+def nonlinear_simulated(_: Path | None) -> Table:
+    yield ["Study", "Error, over the linear fit's", "Time, over the linear fit's"]
+    cases = {name: [(name, seed) for seed in range(50, 54)] for name in datasets.STUDIES}
+    for name, rows in (cases | {"100,000 of 32×32, curved": [("large", 50)]}).items():
+        errors, times = np.array(each(_nonlinear_trial, rows)).T
+        yield [name, f"{gmean(errors):.2f} (worst {errors.max():.2f})", f"{gmean(times):.2f}"]
+
+
+def _nonlinear_trial(name: str, seed: int) -> tuple[float, float]:
+    """Errors are from the noiseless response of 300 new samples."""
+    study, is_large = datasets.STUDIES.get(name), name == "large"
+    signal = datasets.cross()[::2, ::2] if is_large else study.signal()
+    X, Z, y = datasets.simulate(
+        signal,
+        300 + (100_000 if is_large else study.n_samples),
+        "gaussian" if is_large else study.noise,
+        seed,
+        3.0 * is_large,
+    )
+    score = X.reshape(len(X), -1) @ signal.ravel()
+    bend = is_large * score**2 / (2 * score.std())
+    data, truth, found = Samples(X.astype(np.float32), Z), score + bend + Z.sum(axis=1), []
+    for model in (TensorRegressor(nonlinear=True), TensorRegressor()):
+        seconds = timed(model.fit, data[300:], (y + bend)[300:])[0]
+        found.append([np.linalg.norm(model.predict(data[:300]) - truth[:300]), seconds])
+    return tuple(np.divide(*found))
+
+
 def real_clouds(folder: Path | None) -> Table:
     yield ["`sentinel_clouds`", "Share"]
     if folder:
@@ -207,6 +250,9 @@ def real_clouds(folder: Path | None) -> Table:
 SUITES = {
     "numbers": partial(accuracy, NUMBERS),
     "labels": partial(accuracy, CLASSES),
+    "nonlinear-numbers": partial(nonlinear, NUMBERS),
+    "nonlinear-labels": partial(nonlinear, CLASSES),
+    "nonlinear-simulated": nonlinear_simulated,
     "real-speed": speed,
     "real-clouds": real_clouds,
 }

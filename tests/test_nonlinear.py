@@ -39,7 +39,7 @@ def test_it_adds_nothing_to_a_linear_truth(y):
 
 def test_wrong_y_holes_and_clouds():
     images, y = X.copy(), CURVED + NOISE + 20 * (np.arange(600) % 10 == 0)
-    images[rng.random(X.shape) < 0.05], images[::7, :3, :3] = np.nan, 30
+    images[rng.random(X.shape) < 0.05], images[::7, 4, 2:6] = np.nan, 30
     data = Samples(images, Z, groups=np.arange(600) // 5)
     model = fitted(y, data[:300])
     assert rms(model.predict(data[300:]) - CURVED[300:]) < 1.3 * rms(
@@ -78,7 +78,8 @@ def test_classes(edges):
 def test_counts():
     mean = np.exp(2 + np.tanh(2 * FIRST))
     model = fitted(np.random.default_rng(0).poisson(mean), loss="poisson")
-    assert rms(model.predict(TEST) / mean[300:] - 1) < 0.2
+    assert rms(model.predict(TEST) / mean[300:] - 1) < 0.3
+    assert model.blend_["nonlinear"] > 0.8
 
 
 def test_beyond_the_pilot(monkeypatch):

@@ -15,10 +15,10 @@ from tensorhuber._structures.nuisance import absorbs, curves, strata
 
 # From this mean size on, groups such as sites or subjects with many trials are compared only within.
 LARGE_GROUP = 5
-# Huber's bends. The widest costs normal noise no power, so another must save a tenth of the variance.
-BENDS, HANDICAPS = np.array([3.0, 2.0, 1.345, 0.8]), np.array([1, 1.1, 1.1, 1.1])
+# Huber's bends. The widest costs normal noise no power, so another must save variance beyond chance.
+BENDS, HANDICAPS = np.array([3.0, 2.0, 1.345, 0.8]), np.array([1, 1.1, 1.2, 1.35])
 # Curves that y does not show at this generous level only cost degrees of freedom.
-CURVED = 0.2
+CURVED = 0.1
 
 
 @dataclass(frozen=True)

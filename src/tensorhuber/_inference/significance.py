@@ -16,8 +16,8 @@ from tensorhuber._formats.image import millimetres
 from tensorhuber._inference.permutations import Adjustment, Null
 from tensorhuber._threads import own_threads, spread
 
-# The statistics of this many cells and permutations stay in the cache.
-TILE = 2**20
+# The statistics of this many cells by as many permutations stay in the cache.
+TILE = 384
 # A cell's values are cut off at this multiple of the 0.9 quantile of their distances from the median,
 # which is four deviations of normal noise. This many samples measure it.
 REACH, N_MEASURED = 2.5, 101
@@ -143,21 +143,28 @@ def cell_correlations(
     """Each cell's correlation with the first of `draws`, and each draw's largest one in any cell."""
     count, contrasts, n = draws.shape
     correlations, peaks, used = np.zeros(outside.size), np.zeros(count), np.flatnonzero(~outside)
-    width, rows = max(TILE // count, 64), draws.reshape(-1, n)
+    tiles = [
+        part.reshape(-1, n).T.copy()
+        for part in np.array_split(draws, min(-(-count * contrasts // TILE), count))
+    ]
 
     def test(values: Array) -> tuple[Array, Array]:
-        cells, largest = _unit_cells(values, adjust), []
-        for part in np.split(rows, range(0, len(rows), contrasts * -(-count // contrasts))[1:]):
-            found = (cells @ part.T).reshape(len(cells), -1, contrasts)
-            found = found[..., 0] if contrasts == 1 else np.sqrt(np.einsum("ijk,ijk->ij", found, found))
-            largest.append((found[:, 0].copy(), np.maximum(found.max(axis=0), -found.min(axis=0))))
-        return largest[0][0], np.concatenate([part for _, part in largest])
+        cells = _unit_cells(values, adjust)
+        largest: list[Array] = []
+        for tile in tiles:
+            found = cells @ tile
+            if contrasts > 1:
+                found = np.sqrt(np.square(found, out=found).reshape(len(cells), -1, contrasts).sum(axis=2))
+            if not largest:
+                own = found[:, 0].copy()
+            largest.append(np.abs(found, out=found).max(axis=0))
+        return own, np.concatenate(largest)
 
     # A cell's test needs all samples, so X is read in as few stretches of cells as memory allows.
     stretch = max(min(samples.memory_limit // 32, 2**26) // n, 1)
     for cells in np.split(used, range(stretch, len(used), stretch)):
         values = samples.blocks().join(partial(_columns, cells))
-        results = spread(test, np.split(values, range(width, len(cells), width), axis=1))
+        results = spread(test, np.split(values, range(TILE, len(cells), TILE), axis=1))
         correlations[cells] = np.concatenate([own for own, _ in results])
         peaks = np.max([peaks, *(largest for _, largest in results)], axis=0)
     return correlations, peaks

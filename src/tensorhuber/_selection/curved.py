@@ -5,6 +5,7 @@ Random features of a view are just another X, so the linear machinery fits them,
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tensorhuber._data.samples import Samples
 from tensorhuber._data.store import Store
 from tensorhuber._formats.image import Stream
 from tensorhuber._screening.inspection import Inspection
+from tensorhuber._screening.screen import Screen
 from tensorhuber._selection.design import Design
 from tensorhuber._selection.responses import Response
 from tensorhuber._selection.smooth import SmoothSearch
@@ -102,14 +104,17 @@ def fit_curve(
         slopes=np.sum([weight * part.covariate_coef.T for weight, part in parts.values()], axis=0),
         level=np.sum([weight * part.intercept for weight, part in parts.values()], axis=0),
     )
-    odds = fade * store.weights + 1e-9
+    odds = fade * store.weights * (found.replaced == 0) + 1e-9
     rows = np.random.default_rng(0).choice(len(odds), N_PROBED, p=odds / odds.sum())
     gradients = curve.gradients(eta.T[rows], at.take(rows))
     return Curved(
         curve.with_leading(gradients, at.take(rows)),
         float(1 - weights[0]),
         eta + fade * sum(weight * (part.held_out - part.confounded - eta) for weight, part in parts.values()),
-        _slopes_by_cell(gradients, linear.coef, maps, found),
+        store.samples.apply(
+            partial(_slopes_by_cell, gradients, np.vstack([linear.coef, maps]), at.take(rows), found.screen),
+            rows,
+        ),
         table,
     )
 
@@ -160,11 +165,16 @@ def _design(design: Design, samples: Samples) -> Design:
     return Design(features, design.basis, design.folds, (False,), len(design.pilot_rows), False)
 
 
-def _slopes_by_cell(gradients: Array, coef: Array, maps: Array, found: Inspection) -> Array:
-    """The standard deviation's own slopes are taken at the mean image."""
-    is_used = ~found.screen.ignored
-    mean, centre = is_used / is_used.sum(), found.screen.centre
-    shape = (centre - centre @ mean) * mean
-    shape /= np.sqrt(shape @ shape * is_used.sum()) or 1
-    every = np.vstack([coef, maps, mean, shape])
-    return np.array([np.sqrt(np.mean((part @ every) ** 2, axis=0)) for part in gradients])
+def _slopes_by_cell(gradients: Array, maps: Array, at: Coordinates, usual: Screen, images: Array) -> Array:
+    """By the chain rule, for `maps` that give the scores and projections.
+
+    A hole counts as the usual value.
+    """
+    shares, squares = (
+        ~usual.ignored / np.count_nonzero(~usual.ignored),
+        np.zeros((len(gradients), maps.shape[1])),
+    )
+    for slopes, image, (mean, deviation) in zip(gradients.swapaxes(0, 1), images, at.projections[:, -2:]):
+        scaled = (np.where(np.isfinite(image.ravel()), image.ravel(), usual.centre) - mean) / (deviation or 1)
+        squares += (slopes[:, :-2] @ maps + (slopes[:, -2:-1] + slopes[:, -1:] * scaled) * shares) ** 2
+    return np.sqrt(squares / len(images))

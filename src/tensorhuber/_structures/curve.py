@@ -135,6 +135,8 @@ class Curve:
         """(outputs, N, scores and projections): the prediction's slopes, by finite differences."""
         points, outputs = np.hstack([at.scores, at.projections]), eta.shape[1]
         steps = 0.01 * points.std(axis=0)
+        # A step in scale with a weak projection would be lost in the features' rounding.
+        steps[outputs:-2] = steps[outputs:-2].max(initial=0)
         moved = (points + np.diag(steps)[:, None]).reshape(-1, len(steps))
         there = Coordinates(moved[:, :outputs], moved[:, outputs:], np.tile(at.Z, (len(steps), 1)))
         changes = self.predict(np.tile(eta - at.scores, (len(steps), 1)) + there.scores, there)
