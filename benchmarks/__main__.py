@@ -10,6 +10,7 @@ from benchmarks import (
     damage,
     family,
     inference,
+    jobs,
     kruskal,
     paper,
     real,
@@ -20,7 +21,7 @@ from benchmarks import (
     trust,
 )
 
-MODULES = kruskal, self_tuning, real_sets, real, damage, trust, inference, family, scale, timings, paper
+MODULES = kruskal, self_tuning, real_sets, real, damage, trust, inference, jobs, family, scale, timings, paper
 SUITES = {name: suite for module in MODULES for name, suite in module.SUITES.items()}
 DOCS = Path(__file__).parents[1] / "docs"
 

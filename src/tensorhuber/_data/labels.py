@@ -1,6 +1,5 @@
 """The names and coordinates of X's modes: from pandas, xarray and MNE, and matched to a model's."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from tensorhuber._arrays import Array
+from tensorhuber._formats.cells import numbered
 
 Axes = dict[str, Array]
 
@@ -36,16 +36,6 @@ def unlabelled(X: Any) -> tuple[Any, dict[str, Any] | None]:
 def is_labelled_array(X: Any) -> bool:
     """Whether it is a DataArray of xarray."""
     return hasattr(X, "coords") and hasattr(X, "indexes") and hasattr(X, "dtype")
-
-
-def numbered(labels: Any) -> tuple[str, Array] | None:
-    """For labels such as X1100 or "1100 nm", the text that they share and their numbers."""
-    found = [re.fullmatch(r"(\D*?)(-?\d+(?:[.,]\d+)?)(\D.*)?", str(label).strip()) for label in labels]
-    parts = [match.groups("") for match in found if match]
-    if len(parts) < len(found) or len({(before, after) for before, _, after in parts}) != 1:
-        return None
-    name = f"{parts[0][0]} {parts[0][2]}".strip(" _")
-    return name, np.array([number.replace(",", ".") for _, number, _ in parts], float)
 
 
 def as_axes(axes: Mapping[str, ArrayLike | None], shape: tuple[int, ...]) -> Axes:

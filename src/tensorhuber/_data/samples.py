@@ -82,6 +82,8 @@ class Samples:
         self.axes = None if axes is None else labels.as_axes(axes, self.shape[1:])
         # How `read_study` read these samples, for a model to keep.
         self.schema: dict[str, Any] | None = None
+        # For windows of a scene, (N, 2): their places, in units of their width.
+        self.footprints: Array | None = None
         self._describe(covariates, groups)
         self._confound(confounds)
 
@@ -118,6 +120,14 @@ class Samples:
         part = copy(self)
         part._array, part.axes = sources.rearranged(self._array, order, places), known
         part.geometry = None
+        return part
+
+    def transformed(self, step: Callable[[Array], Array] | None) -> "Samples":
+        """The same samples, each after a step that keeps its shape."""
+        if step is None:
+            return self
+        part = copy(self)
+        part._array = sources.transformed(self._array, step)
         return part
 
     def _describe(
@@ -280,6 +290,7 @@ class Samples:
         part.covariates = None if self.covariates is None else self.covariates[taken]
         part.groups = None if self.groups is None else self.groups[taken]
         part.confounds = None if self.confounds is None else self.confounds[taken]
+        part.footprints = None if self.footprints is None else self.footprints[taken]
         part._text = None if self._text is None else self._text.iloc[taken]
         return part
 

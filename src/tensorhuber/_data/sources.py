@@ -33,6 +33,23 @@ class View(Stream):
         return _rearranged(read(self._source, rows).transpose(self._order), self._places)
 
 
+class Transformed(Stream):
+    def __init__(self, source: Any, step: Callable[[Array], Array]) -> None:
+        self._source, self._step = source, step
+        self.shape, self.dtype = tuple(source.shape), np.result_type(cell_type(source), np.float32)
+
+    def __getitem__(self, rows: Any) -> Array:
+        return self._step(host(read(self._source, rows)))
+
+
+def transformed(source: Any, step: Callable[[Array], Array]) -> Any:
+    if not is_dask(source):
+        return Transformed(source, step)
+    whole = source.rechunk(dict.fromkeys(range(1, source.ndim), -1))
+    meta = np.empty((0,) * source.ndim, np.result_type(source.dtype, np.float32))
+    return whole.map_blocks(lambda block: step(read(block, slice(None))), meta=meta)
+
+
 def rearranged(source: Any, order: list[int], places: list[Array]) -> Any:
     """As `View`, but a tensor or a Dask array stays one."""
     if not (is_tensor(source) or is_dask(source)):

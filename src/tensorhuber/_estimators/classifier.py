@@ -32,7 +32,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         "auto" learns the share of wrong labels, and gives them little weight. "logistic" believes all.
     class_weight : dict or "balanced", optional
         A factor on the weight of each class's samples.
-    structure, nonlinear, rank, penalty, strength, positive, unordered, mask, screen, cv, scoring
+    structure, nonlinear, preprocess, rank, penalty, strength, positive, unordered, mask, screen, cv, scoring
         As for `TensorRegressor`. The default folds spread each class evenly.
     fit_intercept, device, random_state, verbose
         As for `TensorRegressor`.
@@ -59,6 +59,7 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         structure: str = "auto",
         *,
         nonlinear: bool = False,
+        preprocess: Any = None,
         rank: Any = None,
         loss: str = "auto",
         class_weight: Any = None,
@@ -76,8 +77,8 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         verbose: bool = False,
     ) -> None:
         super().__init__(
-            structure, nonlinear, rank, loss, penalty, strength, positive, unordered, mask, screen, cv,
-            scoring, fit_intercept, device, random_state, verbose,
+            structure, nonlinear, preprocess, rank, loss, penalty, strength, positive, unordered, mask,
+            screen, cv, scoring, fit_intercept, device, random_state, verbose,
         )  # fmt: skip
         self.class_weight = class_weight
 
@@ -135,6 +136,9 @@ class TensorClassifier(ClassifierMixin, SelfTuning):
         reading = self._read(X)
         reading.warn()
         return _most_probable(reading.eta, self.classes_)
+
+    def _probabilities(self, eta: Array) -> Array:
+        return _chances(eta)
 
     def _expected(self, eta: Array) -> Array:
         return _chances(eta)[:, -eta.shape[1] :]
@@ -202,7 +206,7 @@ class _Scored(ClassifierMixin, BaseEstimator):
 
 
 def _chances(eta: Array) -> Array:
-    return softmax(np.column_stack([np.zeros(len(eta)), eta]) if eta.shape[1] == 1 else eta, axis=1)
+    return softmax(np.array([np.zeros(len(eta)), eta[:, 0]]).T if eta.shape[1] == 1 else eta, axis=1)
 
 
 def _most_probable(eta: Array, classes: Array) -> Array:

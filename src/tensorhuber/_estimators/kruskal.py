@@ -19,6 +19,7 @@ from tensorhuber._estimators import checks
 from tensorhuber._estimators.information import Information
 from tensorhuber._estimators.low_rank import LowRankMixin
 from tensorhuber._estimators.progress import showing_progress
+from tensorhuber._estimators.spectra import preprocessed
 from tensorhuber._losses.huber import HuberCriterion
 from tensorhuber._solvers import alternating, starts
 from tensorhuber._solvers.pattern import pattern
@@ -58,6 +59,8 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         "alternating" stops when the criterion changes by less than this share (default 5e-4).
     max_iter : int, default=500
         The most iterations, or sweeps over the modes, of one start.
+    preprocess : str or list of str, optional
+        As for `TensorRegressor`.
     fit_intercept : bool, default=True
     device : {None, "cpu", "cuda"} or torch.device, default=None
         Where the passes over X run. None is where X lies.
@@ -105,6 +108,7 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         n_init: int | None = None,
         tol: float | None = None,
         max_iter: int = 500,
+        preprocess: Any = None,
         fit_intercept: bool = True,
         device: Any = None,
         random_state: Any = 0,
@@ -117,6 +121,7 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         self.n_init = n_init
         self.tol = tol
         self.max_iter = max_iter
+        self.preprocess = preprocess
         self.fit_intercept = fit_intercept
         self.device = device
         self.random_state = random_state
@@ -143,7 +148,11 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         level = weighted_median(data.y, data.weights) if linear.has_constant else 0.0
         unit = _response_unit(data.y - level, data.weights, robust=self.loss == "huber")
         device = find_device(self.device, data.samples.tensor_device)
-        with own_threads(), showing_progress(self.verbose), data.samples.opened() as samples:
+        with (
+            own_threads(),
+            showing_progress(self.verbose),
+            preprocessed(self, data.samples) as (step, samples),
+        ):
             store = Store(samples, data.weights, self._precision(data), linear.has_constant, device)
             criterion = HuberCriterion((data.y - level) / (unit or 1), data.weights, c, n_parameters)
             problem = Problem(store, linear.basis, criterion, self.rank)
@@ -155,6 +164,7 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
             effect = pattern(store, image / (unit or 1), nuisance, data.weights) * unit
 
         checks.remember_inputs(self, X, data)
+        self._preprocessing = step
         self.coef_, self.ignored_ = coef.reshape(store.shape), store.ignored.reshape(store.shape)
         self.pattern_ = effect.reshape(store.shape)
         padded = form.joined(CP.zeros(store.shape, self.rank - form.rank))
@@ -185,7 +195,9 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         """Return ``<coef_, X> + Z @ covariate_coef_ + intercept_`` for each sample."""
         samples, Z = checks.new_data(self, X)
         with own_threads(), samples.opened(many=False) as samples:
-            return exact_scores(samples, self.coef_, self.ignored_) + self._linear_part(Z)
+            return exact_scores(
+                samples.transformed(self._preprocessing), self.coef_, self.ignored_
+            ) + self._linear_part(Z)
 
     @property
     def coef_std_(self) -> Array:

@@ -44,6 +44,10 @@ class TensorRegressor(RegressorMixin, SelfTuning):
     nonlinear : bool, default=False
         Add a smooth function of up to 64 projections of X and of the covariates, where it predicts
         better. `coef_` and `pattern_` stay those of the linear fit.
+    preprocess : str or list of str, optional
+        Steps along the spectral mode, in order, such as "snv,d1": "snv" (standard normal variate), "msc"
+        (multiplicative scatter correction), and "d1" and "d2" (Savitzky-Golay derivatives). The maps then
+        refer to the preprocessed X.
     rank : int, or tuple for "tucker", optional
         Learned by default.
     loss : {"auto", "huber", "student", "squared", "poisson", "quantile"}, default="auto"
@@ -115,6 +119,7 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         structure: str = "auto",
         *,
         nonlinear: bool = False,
+        preprocess: Any = None,
         rank: Any = None,
         loss: str = "auto",
         quantile: float = 0.5,
@@ -132,8 +137,8 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         verbose: bool = False,
     ) -> None:
         super().__init__(
-            structure, nonlinear, rank, loss, penalty, strength, positive, unordered, mask, screen, cv,
-            scoring, fit_intercept, device, random_state, verbose,
+            structure, nonlinear, preprocess, rank, loss, penalty, strength, positive, unordered, mask,
+            screen, cv, scoring, fit_intercept, device, random_state, verbose,
         )  # fmt: skip
         self.quantile = quantile
 
@@ -180,7 +185,9 @@ class TensorRegressor(RegressorMixin, SelfTuning):
         array of shape (N, 2), or (N, q, 2): the lower and the upper ends
         """
         checks.require("level", level, isinstance(level, Real) and 0 < level < 1, "between 0 and 1")
-        reading = self._read(X, variances=True)
+        return self._shaped(self._interval(self._read(X, variances=True), level))
+
+    def _interval(self, reading: Reading, level: float) -> Array:
         found, eta, models = reading.found, reading.eta, self._residuals
         half = np.column_stack([model.half_width(column, level) for model, column in zip(models, eta.T)])
         # Out of domain, the error may be as large as the predictions are, and it grows with the distance.
@@ -195,7 +202,7 @@ class TensorRegressor(RegressorMixin, SelfTuning):
             model.bias for model in models
         ]
         lower, upper = readings.min(axis=0) - half, readings.max(axis=0) + half
-        return self._shaped(np.stack([np.maximum(lower, 0 if self._is_counts else -np.inf), upper], axis=-1))
+        return np.stack([np.maximum(lower, 0 if self._is_counts else -np.inf), upper], axis=-1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -18,8 +18,10 @@ from tensorhuber._data.samples import Samples
 from tensorhuber._estimators import checks, settings
 from tensorhuber._estimators.low_rank import LowRankMixin, presentable
 from tensorhuber._estimators.progress import showing_progress
+from tensorhuber._estimators.spectra import preprocessed
 from tensorhuber._estimators.verdicts import Reading, diagnosis
-from tensorhuber._screening.inspection import covariate_ratio, inspect, usual_covariates
+from tensorhuber._screening.inspection import Inspection, covariate_ratio, inspect, usual_covariates
+from tensorhuber._screening.tiles import inspect_tile
 from tensorhuber._selection import fitting
 from tensorhuber._selection.folds import deal
 from tensorhuber._selection.search import CAPPED
@@ -41,6 +43,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         self,
         structure: str,
         nonlinear: bool,
+        preprocess: Any,
         rank: Any,
         loss: str,
         penalty: str | None,
@@ -58,6 +61,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
     ) -> None:
         self.structure = structure
         self.nonlinear = nonlinear
+        self.preprocess = preprocess
         self.rank = rank
         self.loss = loss
         self.penalty = penalty
@@ -196,7 +200,11 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         scorer = settings.scorer_of(
             self, lambda index, eta: self._stand_in(eta, responses[index]), data.samples
         )
-        with own_threads(), showing_progress(self.verbose), data.samples.opened() as samples:
+        with (
+            own_threads(),
+            showing_progress(self.verbose),
+            preprocessed(self, data.samples) as (step, samples),
+        ):
             grouped = settings.with_copies_grouped(self.cv, replace(data, samples=samples), labels, outside)
             request = fitting.Request(
                 samples,
@@ -217,6 +225,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
             )
             screened, fitted, notes = fitting.fit(request)
         checks.remember_inputs(self, X, data)
+        self._preprocessing = step
         self._finish(request, screened, fitted, notes, data, is_stacked)
         if twin is not None:
             vars(twin).update(vars(self), nonlinear=False)
@@ -329,21 +338,32 @@ class SelfTuning(LowRankMixin, BaseEstimator):
 
     def _read(self, X: Any, variances: bool = False, patches: bool = False) -> Reading:
         samples, Z = checks.new_data(self, X)
-        coefs = self.coef_.reshape(-1, self.ignored_.size)
-        maps = [curve.maps if curve else None for curve in self._curves]
         with own_threads(), samples.opened(many=False) as samples:
-            device, patches = samples.tensor_device, patches or any(self._curves)
-            found = inspect(self._screen, samples, device, coefs, variances, patches)
-            seen = [
-                own if own is None else projections(samples, found.preparation, own, device) for own in maps
-            ]
-        linear = np.vecdot(
-            np.ascontiguousarray(Z)[:, None], self.covariate_coef_.reshape(len(coefs), Z.shape[1])
-        )
-        eta = np.where(found.missing[:, None] < 1, found.scores + linear + self.intercept_, np.nan)
-        leading = found.scores.copy()
-        for curve, own, columns in zip(self._curves, seen, np.split(np.arange(len(coefs)), len(seen))):
-            if curve and own is not None:
+            samples, patches = samples.transformed(self._preprocessing), patches or any(self._curves)
+            found = inspect(self._screen, samples, samples.tensor_device, self._coefs, variances, patches)
+            return self._reading(found, samples, Z)
+
+    def _read_tile(self, tile: Array, windows: Samples, is_wanted: Array) -> Reading:
+        """For all `windows` of a tile of a scene, of which only some are wanted."""
+        variances = not hasattr(self, "classes_")
+        if self._preprocessing:
+            return self._read(windows, variances)
+        asked = {"variances": variances, "patches": any(self._curves)}
+        found = inspect_tile(self._screen, tile, windows, self._coefs, is_wanted, **asked)
+        return self._reading(found, windows, np.empty((len(windows), 0)))
+
+    @property
+    def _coefs(self) -> Array:
+        return self.coef_.reshape(-1, self.ignored_.size)
+
+    def _reading(self, found: Inspection, samples: Samples, Z: Array) -> Reading:
+        eta, leading = found.scores + self.intercept_, found.scores.copy("K")
+        if Z.size:
+            eta += np.vecdot(np.ascontiguousarray(Z)[:, None], self.covariate_coef_.reshape(-1, Z.shape[1]))
+        eta[found.missing == 1] = np.nan
+        for curve, columns in zip(self._curves, np.split(np.arange(eta.shape[1]), len(self._curves))):
+            if curve:
+                own = projections(samples, found.preparation, curve.maps, samples.tensor_device)
                 at = Coordinates(found.scores[:, columns], own, Z)
                 eta[:, columns] = curve.predict(eta[:, columns], at, found.scale_ratio)
                 leading[:, columns] = (np.hstack([at.scores, own]) @ curve.leading)[:, None]

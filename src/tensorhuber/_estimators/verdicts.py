@@ -10,6 +10,8 @@ from tensorhuber._arrays import Array
 from tensorhuber._screening.inspection import Inspection, leverage_weights
 from tensorhuber._screening.screen import ABSURD
 
+VERDICTS = "ok", "filled", "repaired", "out of domain", "empty", "unusual", "outlier", "rejected"
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -45,26 +47,30 @@ class Reading:
             )
 
 
-def diagnosis(reading: Reading, columns: dict[str, Array], excess: Array | None) -> pd.DataFrame:
-    """The table of `diagnose`. `excess` is each residual over its fence, or None without y."""
-    found, has_y = reading.found, excess is not None
-    excess = (
-        np.zeros(len(reading.eta))
-        if excess is None
-        else np.where(reading.scale_ratio < ABSURD, excess, np.inf)
-    )
+def verdict_codes(reading: Reading, excess: Array | None) -> Array:
+    """Each sample's place in `VERDICTS`. `excess` is its residual over its fence, or None without y."""
+    found, misfits = reading.found, excess is not None and excess > 1
     cases = {
         "empty": found.missing == 1,
-        "rejected": reading.stands_out & (excess > 1),
-        "outlier": excess > 1,
-        "out of domain": found.out_of_domain & (not has_y),
+        "rejected": reading.stands_out & misfits,
+        "outlier": misfits,
+        "out of domain": found.out_of_domain & (excess is None),
         "unusual": reading.stands_out,
         "repaired": found.replaced > 0,
         "filled": found.missing > 0,
     }
-    verdict = np.select(list(cases.values()), list(cases), "ok")
+    return np.select(list(cases.values()), [np.uint8(VERDICTS.index(name)) for name in cases])
+
+
+def diagnosis(reading: Reading, columns: dict[str, Array], excess: Array | None) -> pd.DataFrame:
+    """The table of `diagnose`."""
+    found = reading.found
+    excess = None if excess is None else np.where(reading.scale_ratio < ABSURD, excess, np.inf)
+    verdict = np.array(VERDICTS)[verdict_codes(reading, excess)]
     # Hampel's weights, which pass a half at the fence.
-    weight = np.clip(2.5 - 2 * excess, 0, 1) * leverage_weights(found, reading.covariate_ratio)
+    weight = np.clip(2.5 - 2 * (0 if excess is None else excess), 0, 1) * leverage_weights(
+        found, reading.covariate_ratio
+    )
     measures = {
         "outlyingness": found.outlyingness,
         "score_distance": found.distances[:, 0],
@@ -73,6 +79,6 @@ def diagnosis(reading: Reading, columns: dict[str, Array], excess: Array | None)
     return pd.DataFrame(
         columns
         | {"weight": np.where(np.isin(verdict, ["empty", "rejected"]), 0, weight)}
-        | {name: np.where(cases["empty"], np.nan, values) for name, values in measures.items()}
+        | {name: np.where(verdict == "empty", np.nan, values) for name, values in measures.items()}
         | {"missing": found.missing, "replaced": found.replaced, "verdict": verdict}
     )

@@ -3,6 +3,8 @@
 import gzip
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,7 +27,13 @@ def data_of(header: Path) -> Path | None:
 
 
 def read(path: Path, header: Path) -> Image:
-    """`path` is the header or the data."""
+    with unpacked(path, header) as data:
+        return raster.read(data, "ENVI")
+
+
+@contextmanager
+def unpacked(path: Path, header: Path) -> Iterator[Path]:
+    """The plain data, where `path` is the header or the data."""
     text = header.read_bytes()
     if re.search(rb"(?im)^\s*file type\s*=.*spectral library", text):
         raise ValueError(
@@ -35,14 +43,15 @@ def read(path: Path, header: Path) -> Image:
         raise ValueError(f"{path} is an ENVI header with no data file beside it, such as {path.stem}.img.")
     text, is_packed = re.subn(rb"(?im)^\s*file compression\s*=\s*1", b"", text)
     if not is_packed and data.suffix.lower() != ".gz":
-        return raster.read(data, "ENVI")
+        yield data
+        return
     # GDAL would unpack it too, but verifies neither its length nor its checksum.
     with TemporaryDirectory() as folder:
         plain = Path(folder, "unpacked.img")
         plain.with_suffix(".hdr").write_bytes(text)
         with gzip.open(data) as source, plain.open("wb") as target:
             shutil.copyfileobj(source, target)
-        return raster.read(plain, "ENVI")
+        yield plain
 
 
 def write(path: Path, values: Array, geometry: Geometry) -> None:

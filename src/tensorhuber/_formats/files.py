@@ -14,6 +14,7 @@ from tensorhuber._arrays import Array
 from tensorhuber._formats.image import Geometry, Image, Unreadable, check_size
 
 # A format's module has `read`, or `variables` if it holds several arrays, and `write`.
+TEXTS = ".csv", ".tsv", ".txt", ".xlsx"
 MODULES = {
     **dict.fromkeys((".nii.gz", ".nii"), "nifti"),
     **dict.fromkeys((".hdr", ".img", ".dat", ".raw", ".bil", ".bip", ".bsq"), "envi"),
@@ -22,6 +23,7 @@ MODULES = {
     **dict.fromkeys((".png", ".jpg", ".jpeg"), "pictures"),
     **dict.fromkeys((".npy", ".npz"), "numpy_files"),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), "hdf5"),
+    **dict.fromkeys(TEXTS, "spectra"),
     ".mat": "matlab",
     ".zarr": "zarr_files",
 }
@@ -138,7 +140,7 @@ def read_image(path: str | PathLike[str], variable: str | None = None) -> Array:
     Parameters
     ----------
     path : path
-        NIfTI, ENVI, TIFF, GeoTIFF, PNG, JPEG, MATLAB, NPY, NPZ, HDF5 or Zarr.
+        NIfTI, ENVI, TIFF, GeoTIFF, PNG, JPEG, MATLAB, NPY, NPZ, HDF5, Zarr, or a spectrum in CSV or xlsx.
     variable : str, optional
         The array to take from a file that holds several.
     """

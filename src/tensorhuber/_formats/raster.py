@@ -18,13 +18,21 @@ _filters = threading.Lock()
 
 def read(path: Path, driver: str = "GTiff") -> Image:
     with opened(path, driver=driver) as file:
-        # GDAL would fill a cut-off ENVI file with zeros.
-        most = (
-            path.stat().st_size - int(_header(file).get("header_offset", 0)) if driver == "ENVI" else np.inf
-        )
-        check_size(path, (file.height, file.width, file.count), np.dtype(file.dtypes[0]).itemsize, most)
+        require_whole(file)
+        check_size(path, (file.height, file.width, file.count), np.dtype(file.dtypes[0]).itemsize)
         values = np.moveaxis(bands_of(file), 0, -1)
         return Image(values if file.count > 1 else values[..., 0], geometry_of(file))
+
+
+def require_whole(file: Any) -> None:
+    """GDAL would fill a cut-off ENVI file with zeros."""
+    size = file.height * file.width * file.count * np.dtype(file.dtypes[0]).itemsize
+    if file.driver == "ENVI" and Path(file.name).stat().st_size < size + int(
+        _header(file).get("header_offset", 0)
+    ):
+        raise ValueError(
+            f"its header claims {file.height} × {file.width} × {file.count} cells, more than it holds"
+        )
 
 
 def bands_of(file: Any, window: Any = None) -> Array:

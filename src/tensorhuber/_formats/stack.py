@@ -79,9 +79,13 @@ def check_cells(path: Path, shape: tuple[int, ...]) -> None:
 def check_match(path: Path, image: Image, shape: tuple[int, ...], geometry: Geometry, reference: str) -> None:
     """Refuse an image whose cells do not mean what those of `reference` do."""
     if tuple(image.values.shape) != tuple(shape):
+        remedy = (
+            "Give all the same wavelengths"
+            if geometry.suffix == ".csv"
+            else "Resample all images to one grid"
+        )
         raise ValueError(
-            f"{path} has shape {tuple(image.values.shape)}, but {reference} has {tuple(shape)}. "
-            "Resample all images to one grid."
+            f"{path} has shape {tuple(image.values.shape)}, but {reference} has {tuple(shape)}. {remedy}."
         )
     if name := image.geometry.difference(geometry):
         raise ValueError(

@@ -40,7 +40,9 @@ def ridge(model: Any, samples: Samples) -> tuple[Any, Samples]:
         else "squared"
     )
     estimator = _flat(model, len(samples.shape) - 1, loss)
-    return estimator.set_params(mask=getattr(model, "mask", None), device=model.device), samples
+    return estimator.set_params(
+        mask=getattr(model, "mask", None), device=model.device, preprocess=model.preprocess
+    ), samples
 
 
 def _flat(model: Any, order: int, loss: str) -> Any:

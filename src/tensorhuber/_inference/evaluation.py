@@ -16,6 +16,7 @@ from tensorhuber._data.device import find_device
 from tensorhuber._data.samples import Samples, as_numbers
 from tensorhuber._data.store import Store
 from tensorhuber._estimators import checks, settings
+from tensorhuber._estimators.spectra import preprocessed
 from tensorhuber._inference import baselines
 from tensorhuber._inference.measures import ClassMeasures, Measures, NumberMeasures
 from tensorhuber._inference.p_value import p_value
@@ -102,6 +103,8 @@ class Evaluation:
             | {f"{measure} without images": self._measures.of("covariates", rows)[measure]}
             for label, rows in pd.Series(labels).groupby(labels).indices.items()
         }
+        if all(str(label).isdecimal() for label in table):
+            table = dict(sorted(table.items(), key=lambda item: int(item[0])))
         return pd.DataFrame.from_dict(table, "index").rename_axis(name)
 
 
@@ -216,8 +219,8 @@ def cross_validate(
     # Groups that the confounds absorb leave independent samples.
     units = None if split.units is None or absorbs(confounds, split.units) else split.units[is_tested]
     evaluations = []
-    with own_threads():
-        design = _design(model, samples)
+    with own_threads(), preprocessed(model, samples) as (_, seen):
+        design = _design(model, seen)
         for index, Y in enumerate(
             y.reshape(len(y), -1).T[:, None] if classes is None else [y == classes[:, None]]
         ):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
 from tensorhuber._arrays import Array
@@ -61,7 +62,7 @@ def outer_splits(
         raise ValueError("All samples are in one group, so none can be held out. Give finer groups, or none.")
     tests = deal(n, n_folds, groups, labels, generator(seed))
     if groups is not None:
-        return [Split(f"{len(tests)} folds of whole groups", tests, groups)]
+        return [Split(f"{len(tests)} folds of whole groups", tests, groups, trains=_clear_of(tests, samples))]
     if (copies := near_copies(samples, outside, labels)) is not None:
         tests = deal(n, n_folds, copies, labels, generator(seed))
         name = f"{len(tests)} folds that keep near copies together"
@@ -80,6 +81,13 @@ def outer_splits(
             )
             return [_blocked(np.argsort(order), None, labels, n_folds, "rows", reason), shuffled]
     return [shuffled]
+
+
+def _clear_of(tests: list[Array], samples: Samples) -> list[Array] | None:
+    """For windows of a scene, each fold's training rows: those that share no pixel with a test row."""
+    if (places := samples.footprints) is None:
+        return None
+    return [np.flatnonzero(KDTree(places[test]).query(places, p=np.inf)[0] > 1 - 1e-6) for test in tests]
 
 
 def given_split(cv: Any, samples: Samples, y: Array) -> Split:

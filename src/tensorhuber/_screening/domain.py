@@ -66,18 +66,22 @@ class Domain:
 
     def distances(self, images: DeviceArray, squares: Array) -> Array:
         """(n, 4), for images with these sums of squares."""
-        count = len(self.components)
-        products = images @ like(images, self._maps).T
-        scores, sketch = np.hsplit(host(products).astype(np.float64), [count])
-        rest = squares - row_squares(scores)
-        if len(
-            rows := np.flatnonzero(rest < 1e-4 * squares)
-        ):  # In float32 the difference has lost its digits.
-            rest[rows] = row_squares(images[rows] - products[rows, :count] @ like(images, self.components))
-        roughness, flatness = _probed(sketch, self.blank)
+        products, count = images @ like(images, self.maps).T, len(self.components)
+        distances, is_rough = self.from_products(host(products).astype(np.float64), squares)
+        if len(rows := np.flatnonzero(is_rough)):
+            rest = images[rows] - products[rows, :count] @ like(images, self.components)
+            distances[rows, 1] = np.sqrt(row_squares(rest))
+        return distances
+
+    def from_products(self, products: Array, squares: Array) -> tuple[Array, Array]:
+        """The distances from products with `maps`, and where float32 leaves the orthogonal one no digits."""
+        scores, sketch = np.hsplit(products, [len(self.components)])
+        rest = squares - _squares(scores)
+        roughness, flatness = _probed(sketch, self.blank.astype(products.dtype))
         # No image is flatter than a blank, which should not seem as far out as a wild one.
         flatness = np.minimum(flatness, 100 * self.usual[3])
-        return np.column_stack([*np.sqrt([row_squares(scores / self.deviations), rest]), roughness, flatness])
+        sizes = np.sqrt([_squares(scores / self.deviations.astype(products.dtype)), np.maximum(rest, 0)])
+        return np.array([*sizes, roughness, flatness]).T, rest < 1e-4 * squares
 
     def outlyingness(self, distances: Array) -> Array:
         """The largest distance, in robust deviations above the usual."""
@@ -93,12 +97,17 @@ class Domain:
         return replace(self, spread=np.maximum(self.spread, farthest / (CUTOFF - 1)))
 
     @cached_property
-    def _maps(self) -> Array:
+    def maps(self) -> Array:
         return np.vstack([self.components, self.probes])
 
 
+def _squares(rows: Array) -> Array:
+    """For short rows, in either layout."""
+    return np.einsum("ij,ij->i", rows, rows)
+
+
 def _probed(sketch: Array, blank: Array) -> tuple[Array, Array]:
-    return np.sqrt(row_squares(sketch)), 1 / np.maximum(np.sqrt(row_squares(sketch - blank)), TINY)
+    return np.sqrt(_squares(sketch)), 1 / np.maximum(np.sqrt(_squares(sketch - blank)), TINY)
 
 
 def _principal(gram: Array, count: int) -> tuple[Array, Array]:

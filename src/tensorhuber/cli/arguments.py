@@ -33,6 +33,16 @@ def parser() -> ArgumentParser:
     columns.add_argument(
         "--time", metavar="COLUMN", help="numbers or dates, by which folds are contiguous blocks"
     )
+    scene = fit.add_argument_group("a scene in place of images: a GeoTIFF or ENVI cube, or one for each date")
+    scene.add_argument(
+        "--labels", type=Path, metavar="FILE", help="a raster, GeoJSON, or a table of coordinates"
+    )
+    scene.add_argument(
+        "--window", type=_count, metavar="PIXELS", help="its odd width around each pixel (default: 5)"
+    )
+    scene.add_argument(
+        "--max-pixels", type=_count, metavar="COUNT", help="more labels are thinned (default: 3000)"
+    )
     model = fit.add_argument_group("the model")
     methods = ["auto", "cp", "tucker", "smooth", "sharp", "ktr-hub", "ktr-ls"]
     model.add_argument(
@@ -43,6 +53,9 @@ def parser() -> ArgumentParser:
     )
     model.add_argument(
         "--nonlinear", action="store_true", default=None, help="add a curved function of a few projections"
+    )
+    model.add_argument(
+        "--preprocess", metavar="STEPS", help="for spectra, from snv, msc, d1 and d2, such as snv,d1"
     )
     model.add_argument(
         "--task", choices=["regression", "classification"], help="default: classify text or two values"
@@ -95,7 +108,7 @@ def parser() -> ArgumentParser:
 
     predict = commands.add_parser("predict", help="predict for new images")
     predict.add_argument("model", type=Path, help="the model.npz of a fit")
-    _add_data(predict, "the CSV file for the predictions")
+    _add_data(predict, "the CSV file for the predictions, or for a scene the .tif of its map")
     predict.add_argument("--level", type=float, default=0.9, help="the intervals' probability (default: 0.9)")
 
     demo = commands.add_parser("demo", help="recover a cross from contaminated data, and draw it")
@@ -138,6 +151,13 @@ def _add_data(command: ArgumentParser, out: str) -> None:
         "--memory-limit",
         metavar="SIZE",
         help="such as 4GB; more than this streams from disk (default: half of memory)",
+    )
+    data.add_argument(
+        "--clouds",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="a scene's mask of cells to take as holes, or one for each date",
     )
     data.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, whose workers read the files")
 

@@ -11,9 +11,18 @@ from tensorhuber.io.study import Study, read_study
 
 
 def study_of(options: Namespace, **more: Any) -> Study:
+    refuse(
+        options, ("clouds", "window", "max_pixels"), "is only for a scene, with --labels or a .tif as --out"
+    )
     images = options.images[0] if len(options.images) == 1 else options.images or None
     names = ("id", "paths", "variable", "sample_axis", "memory_limit")
     return read_study(images, options.table, **{name: getattr(options, name) for name in names}, **more)
+
+
+def refuse(options: Namespace, names: tuple[str, ...], cause: str) -> None:
+    for name in names:
+        if getattr(options, name, None) not in (None, []):
+            raise ValueError(f"--{name.replace('_', '-')} {cause}. Leave it out.")
 
 
 @contextmanager

@@ -19,7 +19,8 @@ from tensorhuber._formats.stack import on_grid
 from tensorhuber._inference.evaluation import cross_validate
 from tensorhuber._inference.significance import significance_map
 from tensorhuber._inference.splits import outer_splits
-from tensorhuber.cli.data import placed, study_of
+from tensorhuber.cli.data import placed, refuse, study_of
+from tensorhuber.io.scenes import read_scene
 from tensorhuber.io.staging import replacing
 from tensorhuber.io.study import Study
 from tensorhuber.report import page
@@ -27,6 +28,7 @@ from tensorhuber.report.results import Results, file_names
 
 SETTINGS = (
     "nonlinear",
+    "preprocess",
     "rank",
     "loss",
     "quantile",
@@ -49,7 +51,8 @@ def run(options: Namespace) -> None:
         name: getattr(options, name)
         for name in ("response", "covariates", "confounds", "categorical", "groups", "time")
     }
-    study = study_of(options, task=options.task or ("regression" if is_numeric else None), **columns)
+    task = options.task or ("regression" if is_numeric else None)
+    study = _scene(options, task) if options.labels else study_of(options, task=task, **columns)
     model = _estimator(options, study)
     for note in study.notes:
         print(note)
@@ -71,7 +74,7 @@ def run(options: Namespace) -> None:
         print(
             f"{name}: "
             * (len(study.responses) > 1)
-            + f"{lead}{test.measure} on {test.split.name}: {scores['model']} "
+            + f"{lead}{test.measure[0].upper()}{test.measure[1:]} on {test.split.name}: {scores['model']} "
             f"(without {results.noun} {scores['covariates']}, ridge {scores['ridge']}, PLS {scores['pls']})"
             + f", p = {test.p_value:.3g}" * bool(np.isfinite(test.p_value))
             + "."
@@ -79,6 +82,26 @@ def run(options: Namespace) -> None:
     if results.significance:
         print(f"{len(results.clusters)} significant cluster(s) at a family-wise error of 5%.")
     print(f"Fitted {len(study.ids)} samples. Open {options.out / 'report.html'}")
+
+
+def _scene(options: Namespace, task: str | None) -> Study:
+    others = (
+        "table",
+        "covariates",
+        "categorical",
+        "time",
+        "id",
+        "paths",
+        "variable",
+        "sample_axis",
+        "background",
+    )
+    refuse(options, others, "does not apply to a scene, whose every pixel is predicted from its window alone")
+    if options.method.startswith("ktr"):
+        raise ValueError(f"--method {options.method} cannot fill the holes of a scene. Use --method cp.")
+    names = "window", "clouds", "groups", "confounds", "max_pixels", "memory_limit"
+    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    return read_scene(options.images, options.labels, options.response, task=task, **given)
 
 
 def _estimator(options: Namespace, study: Study) -> Any:
@@ -141,7 +164,7 @@ def _fit(options: Namespace, study: Study, samples: Samples, model: Any) -> Resu
         model.schema_["errors"] = np.quantile(errors, np.linspace(0, 1, 101), method="higher").tolist()
     test = partial(
         significance_map,
-        samples.grouped(splits[0].units),
+        samples.grouped(splits[0].units).transformed(model._preprocessing),
         mask=~outside.reshape(samples.shape[1:]),
         n_permutations=options.permutations,
         task=study.task,

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from tensorhuber._data.samples import Samples
-from tensorhuber.cli.data import placed, study_of
+from tensorhuber.cli.data import placed, refuse, study_of
+from tensorhuber.io.mapping import class_codes, predict_scene
 from tensorhuber.io.models import load
 from tensorhuber.io.spreadsheets import write_csv
 from tensorhuber.io.staging import protect, replacing_file
@@ -22,6 +23,24 @@ def run(options: Namespace) -> None:
     if options.out.is_dir():
         raise ValueError(f"{options.out} exists already. Give the path of a CSV file.")
     model = load(options.model)
+    if options.out.suffix.lower() in (".tif", ".tiff"):
+        refuse(
+            options,
+            ("table", "id", "paths", "variable", "sample_axis", "scheduler"),
+            "does not apply to a map",
+        )
+        settings = {"clouds": options.clouds, "level": options.level, "overwrite": options.overwrite}
+        print("Wrote", ", ".join(map(str, predict_scene(model, options.images, options.out, **settings))))
+        if hasattr(model, "classes_") and model.classes_.dtype.kind not in "iuf":
+            print(
+                "Codes:",
+                ", ".join(f"{code} {label}" for code, label in zip(class_codes(model), model.classes_)),
+            )
+        return
+    if "scene" in (model.schema_ or {}):
+        raise ValueError(
+            f"The model was fitted to a scene, so it makes a map. Give --out as {options.out.stem}.tif."
+        )
     study = study_of(options, model=model)
     for note in study.notes:
         print(note)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tensorhuber._data.categories import Encoding, indicators, levels_of, tidy
-from tensorhuber.io.cells import DASHES
+from tensorhuber._formats.cells import DASHES
 from tensorhuber.io.tables import Table
 
 

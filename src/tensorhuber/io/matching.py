@@ -10,13 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from tensorhuber._data.categories import tidy
-from tensorhuber._formats.files import MODULES, header_of, suffix_of
+from tensorhuber._formats.files import MODULES, TEXTS, header_of, suffix_of
 from tensorhuber.io.staging import written
 from tensorhuber.io.tables import Table
 
 
-def find_files(places: Sequence[Path]) -> list[Path]:
-    """The images that `places` are, hold or match as patterns, in natural order."""
+def find_files(places: Sequence[Path], table: Path | None = None) -> list[Path]:
+    """The images that `places` are, hold or match as patterns, in natural order.
+
+    Files of text are spectra only where there are no other images, and never the `table`.
+    """
     images = set()
     for where in places:
         if where.is_dir() and suffix_of(where) != ".zarr":
@@ -31,6 +34,9 @@ def find_files(places: Sequence[Path]) -> list[Path]:
                 images.add(image)
     results = {folder / name for folder in {path.parent for path in images} for name in written(folder)}
     images -= results
+    images = {path for path in images if suffix_of(path) not in TEXTS} or {
+        path for path in images if not (table and path.samefile(table))
+    }
     if not images:
         problem = "has no image files" if places[0].exists() else "is no file or folder, and matches none"
         raise ValueError(f"{places[0]} {problem}. Images end in {', '.join(MODULES)}.")

@@ -25,6 +25,7 @@ FENCE = 3.5
 def from_version_1(state: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     fields = {name.removeprefix("_"): value for name, value in state.items()}
     fields["encoding"] = (state["schema_"] or {}).get("encoding", {})
+    fields["preprocessing"] = None
     fields["geometry"] = (state["schema_"] or {}).get("geometry")
     if "feature_names_in_" in state and not state["axes_"]:
         fields["axes_"] = Samples(pd.DataFrame(0, [0], state["feature_names_in_"])).axes

@@ -55,7 +55,7 @@ def from_files(
             "Give the images as a folder, a pattern or a file, or give --table and its column of --paths."
         )
     elif rows:
-        every = matching.find_files(where)
+        every = matching.find_files(where, Path(rows.source))
         id, places = matching.match(rows, every, id, other)
         found, order, ids = [every[place] for place in places], np.argsort(places).tolist(), rows.text(id)
         if unused := sorted(set(range(len(every))) - set(places)):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tensorhuber._data.preprocessing import Preprocessing
 from tensorhuber._estimators.classifier import TensorClassifier
 from tensorhuber._estimators.information import Information
 from tensorhuber._estimators.kruskal import KruskalRegressor
@@ -17,6 +18,7 @@ VERSION = 2
 _COMMON = (
     "coef_ pattern_ intercept_ covariate_coef_ scale_ factors_ ignored_ n_iter_ n_features_in_ "
     "feature_names_in_ axes_ covariate_names_ schema_ encoding geometry "
+    "preprocessing "
 )
 _SELF_TUNING = (
     "blend_ selection_ rank_ core_ strength_ outliers_ damaged_ diagnosis_ screen usual_covariates "
@@ -51,6 +53,7 @@ RECORDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "image model": (ImageModel, ("shape", "axes", "variances")),
     "domain": (Domain, ("components", "deviations", "probes", "blank", "usual", "spread")),
     "residual model": (ResidualModel, ("knots", "scales", "bias", "errors", "fences", "spread")),
+    "preprocessing": (Preprocessing, ("steps", "mode", "reference")),
     "curve": (Curve, ("maps", "terms", "kept", "slopes", "level", "leading")),
     "term": (Term, ("view", "centre", "factor", "reach", "frequencies", "amplitudes", "weights")),
     "information": (Information, ("factors", "gram", "to_user", "gain", "total", "inside", "energy")),

@@ -1,6 +1,7 @@
 """From image files and a table to `Samples` and responses."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
 from os import PathLike
@@ -14,12 +15,14 @@ from tensorhuber._data.categories import tidy
 from tensorhuber._data.samples import Samples
 from tensorhuber._formats import files
 from tensorhuber._formats.image import Geometry, Image
+from tensorhuber._formats.scene import Scene
 from tensorhuber._formats.stack import FileStack, check_match, on_grid
 from tensorhuber.io import matching, pairing
 from tensorhuber.io.encoding import encode, learn_encoding
 from tensorhuber.io.stacked import StackedFile
 from tensorhuber.io.staging import protect
 from tensorhuber.io.tables import Table, read_table
+from tensorhuber.io.wide import WideFile
 
 Location = str | PathLike[str]
 Names = str | Sequence[str]
@@ -45,6 +48,8 @@ class Study:
         What was left out or assumed.
     inputs : list of paths
         The files that are read, which no result may replace.
+    pixels : array of shape (N, 2), or None
+        Each sample's row and column, if it is a window of a scene.
     """
 
     samples: Samples
@@ -57,6 +62,8 @@ class Study:
     geometry: Geometry
     notes: list[str] = field(default_factory=list)
     inputs: list[Path] = field(default_factory=list)
+    scene: Scene | None = None
+    pixels: Array | None = None
 
     def read_mask(self, path: Location) -> Array:
         """Read an image on the samples' grid, or on their leading axes, as True where it is not zero.
@@ -94,7 +101,8 @@ def read_study(
     Parameters
     ----------
     images : path, or list of paths
-        A folder, a pattern such as "scans/*.nii.gz", image files, or one file that holds all samples.
+        A folder, a pattern such as "scans/*.nii.gz", image files, or one file that holds all samples,
+        such as a table of spectra.
     table : path, optional
         CSV, TSV or xlsx. Without one, the names below are variables in `images`, by default y, Z and groups.
     response, covariates, confounds, categorical : str or list of str
@@ -116,7 +124,7 @@ def read_study(
         Read new data for it: its covariates and their encoding apply, and the images must match its own.
     """
     responses, covariates, confounds, categorical = map(
-        _names, (response, covariates, confounds, categorical)
+        as_names, (response, covariates, confounds, categorical)
     )
     schema = _schema_of(model)
     places = [Path(images)] if isinstance(images, str | PathLike) else [Path(name) for name in images or ()]
@@ -126,7 +134,15 @@ def read_study(
         and not paths
         and (where.is_file() or (where.is_dir() and files.suffix_of(where) == ".zarr"))
     )
-    stack = StackedFile(where) if where and is_stacked else None
+    named = [
+        *responses,
+        *covariates,
+        *confounds,
+        *schema.get("encoding", ()),
+        *filter(None, (groups, time, id, paths)),
+    ]
+    rows = read_table(table, named) if table and (responses or model is not None) else None
+    stack = _stack(where, named, rows, model) if where and is_stacked else None
     own = stack.variables if stack and table is None else {}
     if model is None:
         if not responses and "y" in own:
@@ -150,13 +166,8 @@ def read_study(
                 f"The model needs the covariates {matching.listed(covariates)}. Give them with --table."
             )
     wanted = [*responses, *covariates, *confounds, *filter(None, (groups, time))]
-    rows = (
-        read_table(table, [*wanted, *filter(None, (id, paths))])
-        if table
-        else stack.table([*wanted, *filter(None, [id])])
-        if stack and (wanted or id)
-        else None
-    )
+    if not table and stack and (wanted or id):
+        rows = stack.table([*wanted, *filter(None, [id])])
     if rows and not table:
         responses, covariates, confounds = (
             _expanded(rows, names) for names in (responses, covariates, confounds)
@@ -219,15 +230,16 @@ def read_study(
         if rows
         else {}
     )
-    axes = dict(geometry.axes) if geometry.axes and model is None else None
-    samples = Samples(X, memory_limit=memory_limit, axes=axes)
+    samples = Samples(X, memory_limit=memory_limit, axes=_axes(geometry, model))
     samples = samples if found.chosen is None else samples[found.chosen]
     samples = samples.described(
         encode(rows, encoding) if rows else None,
         rows.labels(groups) if rows and groups else None,
         encode(rows, learn_encoding(rows, confounds, categorical)) if rows else None,
     )
-    y, task = _response(rows, responses, task, notes) if rows and responses else (None, task or "regression")
+    y, task = (
+        response_of(rows, responses, task, notes) if rows and responses else (None, task or "regression")
+    )
     sources = X.paths if isinstance(X, FileStack) else places
     samples.geometry = geometry
     samples.schema = {"geometry": asdict(geometry), "encoding": encoding, "responses": responses}
@@ -253,7 +265,10 @@ def _names_groups(rows: Table, name: str, groups: str, categorical: list[str]) -
     return len(set(zip(rows.labels(name), rows.labels(groups)))) == len(set(rows.labels(name)))
 
 
-def _response(rows: Table, names: list[str], task: str | None, notes: list[str]) -> tuple[Array, str]:
+def response_of(
+    rows: Table, names: list[str], task: str | None, notes: list[str], share: float = 0.5
+) -> tuple[Array, str]:
+    """There may be a class for this `share` of the rows."""
     if task not in (None, "regression", "classification"):
         raise ValueError(f"task={task!r} is not valid: task must be 'regression' or 'classification'.")
     if len(names) > 1 and task == "classification":
@@ -275,7 +290,7 @@ def _response(rows: Table, names: list[str], task: str | None, notes: list[str])
         if (y == y.round()).all():
             return y.astype(int), "classification"
     labels = rows.labels(names[0])
-    if len(set(labels)) > max(len(rows) // 2, 2):
+    if len(set(labels)) > max(len(rows) * share, 2):
         raise ValueError(
             f"{rows.source}: column {names[0]!r} has too many values for classes, "
             f"such as {str(labels[0])!r}. For numbers, leave out --task and any units."
@@ -286,15 +301,52 @@ def _response(rows: Table, names: list[str], task: str | None, notes: list[str])
 def _schema_of(model: Any) -> dict[str, Any]:
     """A model that was fitted to arrays knows only its covariates' names, if those."""
     if model is None or model.schema_:
-        return model and model.schema_
+        return {} if model is None else model.schema_
     count = model.covariate_coef_.shape[-1]
     names = model.covariate_names_ or (["Z"] if count == 1 else [f"Z[{k}]" for k in range(count)])
     return {"geometry": {"suffix": ".npy"}, "encoding": dict.fromkeys(names)}
 
 
-def _names(names: Names) -> list[str]:
+def _stack(path: Path, named: list[str], rows: Table | None, model: Any) -> StackedFile | None:
+    """The samples in one file, or None if it is one sample's spectrum."""
+    if files.suffix_of(path) not in files.TEXTS:
+        return StackedFile(path)
+    if model is not None:
+        with suppress(ValueError):
+            if files.open_image(path).values.shape == model.ignored_.shape:
+                return None
+    wavelengths = next(iter(model.axes_.values())) if model is not None and model.axes_ else None
+    return WideFile(path, [] if rows else named, rows or wavelengths)
+
+
+def _axes(geometry: Geometry, model: Any) -> dict[str, Any] | None:
+    """Other files are compared with a model by their geometry.
+
+    Spectra meet it by value, whoever fitted it.
+    """
+    if model is None:
+        return dict(geometry.axes) or None
+    if geometry.suffix == ".csv" and not model.axes_ and not geometry.place["is_sorted"]:
+        raise ValueError(
+            "The model knows no wavelengths, and those of the spectra do not rise, so their order is in "
+            "doubt. "
+            "Fit it with axes, or from the files."
+        )
+    return (
+        dict(zip(model.axes_, dict(geometry.axes).values()))
+        if geometry.suffix == ".csv" and model.axes_
+        else None
+    )
+
+
+def as_names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
 def _expanded(rows: Table, names: list[str]) -> list[str]:
-    return [column for name in names for column in rows.names if name in (column, column.split("[")[0])]
+    return [
+        column
+        for name in names
+        for column in rows.names
+        if tidy(name) in map(tidy, (column, column.split("[")[0]))
+    ]

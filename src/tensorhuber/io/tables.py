@@ -13,8 +13,8 @@ import numpy as np
 
 from tensorhuber._arrays import Array
 from tensorhuber._data.categories import tidy
-from tensorhuber.io.cells import DASHES, GRADE, MISSING, as_number, date_readings, decimal_votes
-from tensorhuber.io.sheets import UNCOMPUTED, Grid, read_grids
+from tensorhuber._formats.cells import DASHES, GRADE, MISSING, as_number, date_readings, decimal_votes
+from tensorhuber._formats.sheets import UNCOMPUTED, Grid, read_grids
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Table:
     columns: list[list[str]]
     lines: list[int]
     mark: str | None = "."
+    separator: str = ""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -137,10 +138,14 @@ class Table:
 
 def read_table(path: str | PathLike[str], columns: Sequence[str] = ()) -> Table:
     """Read a CSV, TSV or xlsx file. The `columns` that you need identify its header row and its separator."""
+    return parse_table(Path(path), read_grids(Path(path)), columns)
+
+
+def parse_table(path: Path, grids: list[Grid], columns: Sequence[str]) -> Table:
     wanted = {tidy(name) for name in columns}
     options = [
         (*_header(grid, wanted), grid)
-        for grid in read_grids(Path(path))
+        for grid in grids
         if any(any(map(str.strip, row)) for _, row in grid.rows)
     ]
     if not options:
@@ -185,7 +190,7 @@ def read_table(path: str | PathLike[str], columns: Sequence[str] = ()) -> Table:
     mark = (
         max(votes, key=votes.__getitem__) if any(votes.values()) else {";": ",", "": "."}.get(grid.separator)
     )
-    return Table(str(path), names, cells, [line for line, _ in rows], mark)
+    return Table(str(path), names, cells, [line for line, _ in rows], mark, grid.separator)
 
 
 def _header(grid: Grid, wanted: set[str]) -> tuple[tuple[int, float, int], int]:

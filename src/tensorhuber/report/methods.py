@@ -26,6 +26,12 @@ FORMS = {
     "ktr-hub": "a map of low rank, fitted together with the scale under Huber's loss (Ollila & Kim, 2022)",
     "ktr-ls": "a map of low rank, fitted by least squares (Zhou et al., 2013)",
 }
+STEPS = {
+    "snv": "the standard normal variate",
+    "msc": "multiplicative scatter correction",
+    "d1": "a first Savitzky-Golay derivative",
+    "d2": "a second Savitzky-Golay derivative",
+}
 LOSSES = {
     "auto": "Responses that the other samples contradicted were given little weight.",
     "huber": "The loss was Huber's.",
@@ -51,6 +57,9 @@ def _sentences(results: Results) -> list[str]:
         f"We predicted {', '.join(summary['responses'])} from {summary['n_samples']} {noun} of "
         f"{' × '.join(map(str, summary['shape']))} cells with tensorhuber "
         f"{summary['versions']['tensorhuber']}.",
+        f"They were preprocessed by {' and then '.join(STEPS[step] for step in model._preprocessing.steps)}."
+        if model._preprocessing
+        else "",
         f"The weights were {FORMS[results.method]}.",
         f"They were held back by a {model.penalty} penalty." if getattr(model, "penalty", None) else "",
         "A smooth function of up to 64 projections was added where it predicted better (Rahimi & Recht, "
@@ -65,6 +74,7 @@ def _sentences(results: Results) -> list[str]:
     for test in results.leading[:1]:
         sentences += [
             f"Performance was measured on {test.split.name}, with all tuning repeated in each fold.",
+            "No training window shared a pixel with a test window." * (results.study.scene is not None),
             "The AUC compares samples within a fold." * (test.measure == "AUC"),
             "The capped RMSE counts no error for more than four robust deviations of the response."
             * (test.measure == "capped RMSE"),

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tensorhuber import plotting
 from tensorhuber.report.methods import methods
-from tensorhuber.report.pictures import MapPainter, picture
+from tensorhuber.report.pictures import MapPainter, picture, scene_picture
 from tensorhuber.report.results import Results
 
 MOST_MAPS = 10
@@ -32,6 +32,7 @@ def render(results: Results) -> str:
         summary=results.summary,
         noun=results.noun,
         answers={verdict: answer.format(results.noun) for verdict, answer in ANSWERS.items()},
+        scene=results.study.scene and scene_picture(results, results.study.scene),
         is_volume=paint.is_volume,
         maps=_maps(results, paint),
         fits=_fits(results),

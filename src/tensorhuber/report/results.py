@@ -2,7 +2,6 @@
 
 import json
 import platform
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -17,6 +16,7 @@ from sklearn.metrics import confusion_matrix
 
 from tensorhuber._arrays import Array, typical_size
 from tensorhuber._data.samples import Samples
+from tensorhuber._estimators.spectra import SPECTRAL
 from tensorhuber._formats.files import names_of
 from tensorhuber._inference.evaluation import Evaluation
 from tensorhuber._inference.significance import SignificanceMap
@@ -51,8 +51,8 @@ class Results:
 
     @property
     def noun(self) -> str:
-        names = " ".join(self.model.axes_ or ()).lower()
-        is_spectral = re.search(r"wave|nm\b|emission|frequency", names) and "row" not in names
+        names = list(self.model.axes_ or ())
+        is_spectral = any(map(SPECTRAL.search, names)) and "row" not in names and "page" not in names
         return "spectra" if is_spectral or len(self.samples.shape) == 2 else "images"
 
     @property
@@ -70,8 +70,12 @@ class Results:
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each sample."""
-        groups = self.samples.groups
-        return self._judged().assign(group=groups, fold=self.leading[0].folds if self.leading else None)
+        study, folds = self.study, self.leading[0].folds if self.leading else None
+        table = self._judged().assign(group=self.samples.groups, fold=folds)
+        if study.scene and study.pixels is not None:
+            table[["row", "column"]] = study.pixels
+            table["x"], table["y"] = study.scene.transform @ tuple(study.pixels.T[::-1] + 0.5)
+        return table
 
     @cached_property
     def clusters(self) -> pd.DataFrame:

@@ -27,24 +27,36 @@ class Grid(NamedTuple):
     separator: str
 
 
-def read_grids(path: Path) -> list[Grid]:
-    """One grid for each worksheet, or for each separator that the text contains."""
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm")
+
+
+def read_grids(path: Path, spaces: bool = False) -> list[Grid]:
+    """One grid for each worksheet, or for each separator in the text, perhaps `spaces` among them."""
+    if not is_workbook(path):
+        return grids_of(read_text(path), spaces)
+    with reading(path):
+        return _worksheets(path)
+
+
+def read_text(path: Path) -> str:
     with reading(path):
         _check_bytes(path, path.stat().st_size)
         if path.suffix.lower() in (".xls", ".ods"):
             raise ValueError(f"{path} is a spreadsheet format that is not read. Save it as xlsx or CSV.")
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            return _worksheets(path)
+        encodings = ["utf-8", "windows-1252"]
         text = (
-            UnicodeDammit(
-                path.read_bytes(), user_encodings=["utf-8", "windows-1252"], smart_quotes_to=None
-            ).unicode_markup
+            UnicodeDammit(path.read_bytes(), user_encodings=encodings, smart_quotes_to=None).unicode_markup
             or ""
         )
     if "\0" in text:
         raise ValueError(f"{path} is not text. Save the table as CSV in UTF-8, or as xlsx.")
+    return text
+
+
+def grids_of(text: str, spaces: bool = False) -> list[Grid]:
     grids = []
-    for separator in [mark for mark in "\t;,|" if mark in text] or [","]:
+    for separator in [mark for mark in "\t;,|" + " " * spaces if mark in text] or [","]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):  # With the wrong separator, a quote can seem to open a huge cell.
             grids.append(Grid([(reader.line_num, row) for row in reader], separator))

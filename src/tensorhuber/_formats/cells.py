@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ DASHES = {"-", "–", "—"}
 MISSING = {"", "n/a", "na", "n.a.", "#n/a", "nan", "null", ".", "?"} | DASHES
 # Beside one of these, a dash is a grade too.
 GRADE = re.compile(r"\d?\++|±|\+/?-|-/?\+|--+|\(\+\)")
+_PLAIN = re.compile(r"-?\d+\.?\d*(e[+-]?\d+)?", re.ASCII)
 _SIGNS = str.maketrans({"−": "-", "’": "'"})
 # For each decimal mark, a number that may have thousands marked by the other, a space or an apostrophe.
 _NUMBERS = {
@@ -27,10 +29,29 @@ _NUMBERS = {
 
 def as_number(cell: str, mark: str) -> float:
     """The value with this decimal mark, or NaN."""
+    if mark == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
     text = " ".join(cell.translate(_SIGNS).split())
     if not _NUMBERS[mark].fullmatch(text):
         return np.nan
     return float(re.sub("[, ']" if mark == "." else "[. ']", "", text).replace(",", "."))
+
+
+def wavelength_parts(label: Any) -> tuple[str, float, str] | None:
+    """For a label such as X1100 or "1100 nm", its number and the text on each side."""
+    if found := re.fullmatch(
+        r"(\D*?)((?<![^\W_])-\d+(?:[.,]\d+)?|\d+(?:[.,]\d+)?)(\D*|\W*cm\W*1\W*)", str(label).strip(), re.ASCII
+    ):
+        return found[1].strip(" _"), float(found[2].replace(",", ".")), found[3].strip(" _")
+    return None
+
+
+def numbered(labels: Any) -> tuple[str, Array] | None:
+    """For labels that differ only in a number, the text that they share and their numbers."""
+    parts = list(filter(None, map(wavelength_parts, labels)))
+    if len(parts) < len(labels) or len({(before, after) for before, _, after in parts}) != 1:
+        return None
+    return f"{parts[0][0]} {parts[0][2]}".strip(), np.array([number for _, number, _ in parts])
 
 
 def decimal_votes(cells: Sequence[str]) -> dict[str, int]:

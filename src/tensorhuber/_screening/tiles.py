@@ -1,0 +1,95 @@
+"""The screen's inspection of every window of a tile.
+
+Scores and distances are products with a few maps, so one correlation gives them for all windows. Only a
+window
+with a hole or a deviating cell is cut out and repaired. One that is merely far, as across a field's edge,
+is not.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from scipy import ndimage
+
+from tensorhuber._arrays import Array
+from tensorhuber._data.samples import Samples
+from tensorhuber._screening.inspection import Inspection, inspect
+from tensorhuber._screening.screen import Screen
+from tensorhuber._threads import spread
+
+# The windows that are laid out for one product stay in the cache.
+CHUNK_CELLS = 2**17
+
+
+def inspect_tile(
+    screen: Screen, tile: Array, windows: Samples, coefs: Array, is_wanted: Array, **asked: Any
+) -> Inspection:
+    """`tile` is (cells, rows, columns) with its margin, and `windows` are its own, row by row."""
+    size, domain, factor = windows.shape[1], screen.domain, screen.factor * ~screen.ignored
+    centre, reach = (
+        values.reshape(size**2, -1) for values in (screen.centre, screen.limits[0] / screen.factor)
+    )
+    is_used, middle = ~screen.ignored.reshape(centre.shape), centre[size**2 // 2].astype(np.float32)
+    low = np.where(is_used, centre - reach, -np.inf).max(axis=0)
+    high = np.where(is_used, centre + reach, np.inf).min(axis=0)
+    values, is_odd = tile - middle[:, None, None], np.zeros(tile.shape[1:], bool)
+    for band, lowest, highest, is_seen in zip(values, low - middle, high - middle, is_used.sum(axis=0) > 0):
+        is_sound = (
+            (band >= np.float32(lowest)) & (band <= np.float32(highest))
+            if screen.detects
+            else np.abs(band) < np.inf
+        )
+        band[~(is_sound & is_seen)] = 0
+        is_odd |= ~is_sound & is_seen
+
+    offset = (centre - middle).ravel()
+    maps = np.vstack([coefs * ~screen.ignored, domain.maps * factor, -2 * offset * factor**2])
+    products = _correlated(values, maps, size)
+    squares = (
+        _correlated(np.square(values, out=values), factor[None] ** 2, size)[0]
+        + products[-1]
+        + offset**2 @ factor**2
+    )
+    scores = (products[: len(coefs)] + (maps[: len(coefs)] @ np.tile(middle, size**2))[:, None]).T
+    measured = products[len(coefs) : -1] - (maps[len(coefs) : -1] @ offset).astype(np.float32)[:, None]
+    distances, is_rough = domain.from_products(measured.T, squares)
+    zeros, margin = np.zeros(len(windows)), size // 2
+    found = Inspection(
+        zeros, zeros.copy(), zeros[:, None], distances, scores, scores.copy("K"), 0 * scores, {}, screen
+    )
+
+    is_odd = ndimage.maximum_filter(is_odd, size)[margin : -margin or None, margin : -margin or None]
+    if not len(rows := np.flatnonzero((is_odd.ravel() | is_rough) & is_wanted)):
+        return found
+    exact = inspect(screen, windows[rows], None, coefs, **asked)
+    for name in ("missing", "replaced", "distances", "scores", "other_scores", "variances"):
+        getattr(found, name)[rows] = getattr(exact, name)
+    return replace(found, patches={int(rows[row]): patch for row, patch in exact.patches.items()})
+
+
+def _correlated(values: Array, maps: Array, size: int) -> Array:
+    """(maps, windows).
+
+    In the flattened tile a window's cell is a shifted view, so rows run on into the next.
+    """
+    cells, height, width = values.shape
+    count, flat = (height - size) * width + width - size + 1, values.reshape(cells, -1)
+    out, maps = np.empty((len(maps), (height - size + 1) * width), np.float32), maps.astype(np.float32)
+    if len(maps) * size**2 <= 4 * cells:  # Few maps are better applied before the shifts.
+        parts = (maps.reshape(-1, cells) @ flat).reshape(len(maps), size, size, -1)
+        out[:, :count] = sum(parts[:, i, j, i * width + j :][:, :count] for i, j in np.ndindex(size, size))
+    else:
+        shifted = as_strided(
+            flat, (size, size, cells, count), (4 * width, 4, flat.strides[0], 4), writeable=False
+        )
+        step = max(CHUNK_CELLS // maps.shape[1], 64)
+
+        def stretch(first: int) -> None:
+            for start in range(first, min(first + 64 * step, count), step):
+                part = shifted[..., start : start + step].reshape(maps.shape[1], -1)
+                out[:, start : start + part.shape[1]] = maps @ part
+
+        spread(stretch, range(0, count, 64 * step))
+    return out.reshape(len(maps), -1, width)[..., : width - size + 1].reshape(len(maps), -1)
