@@ -1,16 +1,16 @@
 """Whole jobs from files: a crop map of Indian Pines, a map of a large scene, and a wide table of spectra."""
 
-import resource
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import psutil
 import rasterio
 from scipy import ndimage
 from sklearn.ensemble import RandomForestClassifier
 
-from benchmarks.measure import Table, apart, timed
+from benchmarks.measure import Table, apart, peak_resident, timed
 from tensorhuber import TensorClassifier, TensorRegressor, load, save
 from tensorhuber.io import predict_scene, read_scene, read_study
 
@@ -83,10 +83,9 @@ def _large_scene(folder: Path, has_classes: bool) -> None:
 
 
 def _mapped(folder: Path) -> tuple[float, float, list[Path]]:
-    seconds, paths = timed(
-        predict_scene, load(folder / "model.npz"), folder / "scene.tif", folder / "map.tif"
-    )
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, paths
+    before, job = psutil.Process().memory_info().rss, (folder / "scene.tif", folder / "map.tif")
+    growth, (seconds, paths) = peak_resident(timed, predict_scene, load(folder / "model.npz"), *job)
+    return seconds, (before + growth) / 1e9, paths
 
 
 def _copying_seconds(folder: Path, paths: list[Path]) -> float:

@@ -1,34 +1,39 @@
-"""Soybean or corn, from 5×5 patches of 200 bands, tested on fields that the model has not seen.
+"""A crop map of Indian Pines from a scene and a raster of labels, through the command.
 
-The Indian Pines scene is by Baumgardner, Biehl & Landgrebe (Purdue University, doi:10.4231/R7RX991C,
-CC BY 3.0), and comes with TensorLy.
+The scene is by Baumgardner, Biehl & Landgrebe (Purdue University, doi:10.4231/R7RX991C, CC BY 3.0), and comes
+with TensorLy. Its place here is only roughly right. Run this in an empty folder. It needs the `all` extra.
 """
 
+import subprocess
+import sys
+
 import numpy as np
-from scipy.ndimage import label, minimum_filter
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedGroupKFold
+import rasterio
+from scipy.ndimage import maximum_filter
 from tensorly.datasets import load_indian_pines
 
-from tensorhuber import Samples, TensorClassifier
+pines = load_indian_pines()
+# Every second band keeps the example quick.
+cube, cover = np.moveaxis(np.asarray(pines.tensor, np.uint16)[..., ::2], -1, 0), np.uint8(pines.ticks[0])
+cover[~np.isin(cover, [2, 3, 5, 6, 8, 10, 11, 12, 14])] = 0
+# Only alternate blocks are labelled, so that the others can test the map.
+is_surveyed = (np.indices(cover.shape) // 18).sum(axis=0) % 2 == 0
 
-scene = load_indian_pines()
-cube, (cover, wavelengths) = np.asarray(scene.tensor, np.float32), scene.ticks
-CROPS = {2: "corn", 3: "corn", 4: "corn", 10: "soybean", 11: "soybean", 12: "soybean"}
+place = {"crs": "EPSG:32616", "transform": rasterio.Affine(20, 0, 499_000, 0, -20, 4_484_000)}
+for name, bands in (("scene.tif", cube), ("crop.tif", (cover * is_surveyed)[None])):
+    with rasterio.open(
+        name, "w", height=145, width=145, count=len(bands), dtype=bands.dtype, **place
+    ) as file:
+        file.write(bands)
 
-patches, crops, fields = [], [], []
-for code, crop in CROPS.items():
-    # A field is a connected region of one kind, and a patch lies wholly inside it.
-    regions, inside = label(cover == code)[0], minimum_filter(cover == code, 5, mode="constant")
-    for row, column in 2 * np.argwhere(inside[::2, ::2]):
-        patches.append(cube[row - 2 : row + 3, column - 2 : column + 3])
-        crops.append(crop)
-        fields.append(f"{code}-{regions[row, column]}")
+for command in (
+    "fit scene.tif --labels crop.tif --window 5 --max-pixels 600 --nonlinear --cv 3 --out results "
+    "--overwrite",
+    "predict results/model.npz scene.tif --out map.tif --overwrite",
+):
+    subprocess.run([sys.executable, "-m", "tensorhuber", *command.split()], check=True)
 
-# Patches of one field are near copies, so every fold, inner or outer, holds out whole fields.
-data = Samples(np.array(patches), groups=fields, axes={"row": None, "column": None, "nm": wavelengths})
-crops, aucs = np.array(crops), []
-for train, test in StratifiedGroupKFold(5).split(crops, crops, fields):
-    model = TensorClassifier().fit(data[train], crops[train])
-    aucs.append(roc_auc_score(crops[test], model.decision_function(data[test])))
-print(f"{len(crops)} patches of {len(set(fields))} fields: AUC {np.mean(aucs):.2f} on new fields")
+with rasterio.open("map.tif") as file:
+    is_far = (cover > 0) & ~maximum_filter(is_surveyed, 5)
+    accuracy = np.mean((file.read(1) == cover)[is_far])
+print(f"Accuracy more than two pixels from any labelled block: {accuracy:.2f}")

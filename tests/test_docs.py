@@ -36,7 +36,7 @@ def test_brain_age_and_the_page_that_builds_on_it():
     assert found["samples"]["verdict"][7] == "outlier"
     assert found["samples"]["residual"].abs().median() < 5
     assert found["region"].flat[np.load("results/pattern.npy").argmin()]
-    assert run_samples(ROOT / "docs/files.md")["new"].ids[0] == "sub-000"
+    assert run_samples(ROOT / "docs/brain-scans.md")["new"].ids[0] == "sub-000"
 
 
 def test_hyperspectral_clouds():
@@ -50,7 +50,8 @@ def test_grid_search():
 
 
 def test_crop_type():
-    assert np.mean(example("crop_type")["aucs"]) > 0.65
+    assert example("crop_type")["accuracy"] > 0.65
+    assert run_samples(ROOT / "docs/scenes.md")["paths"][0].exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -60,5 +61,5 @@ def test_page(page):
         assert (page.parent / link).exists()
     for line in re.findall(r"(?m)^tensorhuber ((?:fit|predict|demo|reproduce).*)", text.replace("\\\n", "")):
         parser().parse_args(shlex.split(line, comments=True))
-    if page.name != "files.md":
+    if page.name not in ("brain-scans.md", "scenes.md"):
         run_samples(page)

@@ -1,11 +1,13 @@
 """The outer folds of a study: by group, by time, or shuffled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.stats import rankdata
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import cross_val_predict
 
 from tensorhuber._arrays import Array
 from tensorhuber._data.passes import some_cells
@@ -18,6 +20,8 @@ from tensorhuber._structures.covariates import Covariates
 
 N_BLOCKS = 20
 ALIKE = 0.15
+# Shuffled folds flatter if blocks have this many times their error.
+FLATTERY = 1.1
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Split:
     """`tests` are each fold's rows, and `trains` the others unless given.
 
     `units` are the independent groups of rows, or None for each row. Blocks have each row's `moments`.
+    If it `steers`, the final model's own tuning should keep the units whole too.
     """
 
     name: str
@@ -33,6 +38,7 @@ class Split:
     reason: str = ""
     moments: Array | None = None
     trains: list[Array] | None = None
+    steers: bool = True
 
     @property
     def pairs(self) -> list[tuple[Array, Array]]:
@@ -79,7 +85,12 @@ def outer_splits(
                 "Shuffled folds then test on near copies of the training samples and flatter the model, "
                 "so the blocked score comes first."
             )
-            return [_blocked(np.argsort(order), None, labels, n_folds, "rows", reason), shuffled]
+            blocked = _blocked(np.argsort(order), None, labels, n_folds, "rows", reason)
+            errors = [
+                _ridge_error(sketch, y if labels is None else np.eye(labels.max() + 1)[labels], split)
+                for split in (blocked, shuffled)
+            ]
+            return [replace(blocked, steers=errors[0] > FLATTERY * errors[1]), shuffled]
     return [shuffled]
 
 
@@ -119,6 +130,12 @@ def _blocked(
         )
     units = np.unique((shares * n_folds * -(-N_BLOCKS // n_folds)).astype(int), return_inverse=True)[1]
     return Split(f"{len(tests)} contiguous blocks of {what}", tests, units, reason, moments)
+
+
+def _ridge_error(sketch: Array, y: Array, split: Split) -> float:
+    cells = (sketch - sketch.mean(axis=0)) / (sketch.std() or 1)
+    ridge = RidgeCV(np.logspace(-6, 4, 11))
+    return float(np.abs(cross_val_predict(ridge, cells, y, cv=split.pairs) - y).mean())
 
 
 def _likeness(sketch: Array, y: Array, labels: Array | None, confounds: Array) -> float:

@@ -151,7 +151,7 @@ def _fit(options: Namespace, study: Study, samples: Samples, model: Any) -> Resu
         leave=False,
     ) as bar:
         # Blocks of time steer the tuning as groups do.
-        model.fit(samples.grouped(splits[0].units), y)
+        model.fit(samples.grouped(splits[0].units) if splits[0].steers else samples, y)
         bar.update()
         try:
             for split in tested:

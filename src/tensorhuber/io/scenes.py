@@ -176,9 +176,10 @@ def _thinned(classes: Array, count: int) -> Array:
     """Within each class, one pixel at random from each of equal stretches, which no lattice can bias."""
     if len(classes) <= count:
         return np.arange(len(classes))
-    rng, kept = np.random.default_rng(0), []
-    for rows in (np.flatnonzero(classes == label) for label in np.unique(classes)):
-        own = min(max(len(rows) * count // len(classes), FEWEST_KEPT), len(rows))
+    rng, kept, (labels, sizes) = np.random.default_rng(0), [], np.unique(classes, return_counts=True)
+    least = np.minimum(sizes, min(FEWEST_KEPT, max(count // (2 * len(sizes)), 1)))
+    shares = least + (sizes - least) * max(count - least.sum(), 0) // max((sizes - least).sum(), 1)
+    for rows, own in zip((np.flatnonzero(classes == label) for label in labels), shares):
         edges = np.arange(own + 1) * len(rows) // own
         kept.append(rows[rng.integers(edges[:-1], edges[1:])])
     return np.sort(np.concatenate(kept))

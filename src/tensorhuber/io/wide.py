@@ -23,8 +23,9 @@ from tensorhuber.io.stacked import StackedFile
 from tensorhuber.io.tables import Table, parse_table, read_table
 
 FEWEST_WAVELENGTHS = 3
-# The lines that show the header, the separator and the decimal mark.
-HEAD = re.compile(r"(?:[^\r\n]*(?:\r\n?|\n|$)){40}")
+# This many characters and three more lines show the header, the separator and the decimal mark.
+HEAD = re.compile(r"(?s).{0,32768}(?:[^\r\n]*(?:\r\n?|\n|$)){4}")
+DOUBTS = pd.errors.ParserWarning, pd.errors.DtypeWarning
 NAMES_OF_IDS = "", "sample", "sample id", "sample_id", "sample name", "name"
 
 
@@ -116,9 +117,13 @@ def _wavelengths(head: Table, wanted: Sequence[str]) -> dict[int, float]:
 def _read_quickly(text: str, head: Table, places: list[int]) -> tuple[Table, Array] | None:
     """Through pandas, or None if any spectrum has a cell that it cannot take for a number."""
     others = sorted(set(range(len(head.names))) - set(places))
-    with suppress(pd.errors.ParserError, pd.errors.ParserWarning), warnings.catch_warnings(action="error"):
+    # pandas reads a file of UTF-8 in parallel, but not a stream.
+    path, data = Path(head.source), text.encode()
+    with suppress(pd.errors.ParserError, *DOUBTS), warnings.catch_warnings():
+        for kind in DOUBTS:
+            warnings.simplefilter("error", kind)
         frame = pd.read_csv(
-            io.BytesIO(text.encode()),
+            path.absolute() if path.stat().st_size == len(data) else io.BytesIO(data),
             sep=head.separator,
             decimal=head.mark or ".",
             skiprows=head.lines[0] - 1,
@@ -129,7 +134,6 @@ def _read_quickly(text: str, head: Table, places: list[int]) -> tuple[Table, Arr
             keep_default_na=False,
             skipinitialspace=True,
             skip_blank_lines=False,
-            low_memory=False,
         )
         if all(dtype.kind in "if" for dtype in frame.dtypes.iloc[places]):
             matrix, cells = frame[places].to_numpy(float), frame[others].fillna("").to_numpy(str)

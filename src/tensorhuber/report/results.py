@@ -182,7 +182,9 @@ class Results:
         y, groups, confusion = self.study.y, self.samples.groups, None
         if self.study.task == "classification":
             confusion = confusion_matrix(y, self.model.classes_[test.predictions.argmax(axis=1)])
-        by_group = test.by_group if groups is not None and len(np.unique(groups)) <= MOST_GROUPS else None
+        # A scene's own groups are numbers that mean nothing to the user.
+        is_shown = groups is not None and groups.dtype.kind == "U" and len(np.unique(groups)) <= MOST_GROUPS
+        by_group = test.by_group if is_shown else None
         return {
             "response": response,
             "split": test.split.name,
