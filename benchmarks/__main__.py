@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import (
     damage,
     family,
+    headlines,
     inference,
     jobs,
     kruskal,
@@ -21,7 +22,21 @@ from benchmarks import (
     trust,
 )
 
-MODULES = kruskal, self_tuning, real_sets, real, damage, trust, inference, jobs, family, scale, timings, paper
+MODULES = (
+    kruskal,
+    self_tuning,
+    real_sets,
+    real,
+    damage,
+    trust,
+    inference,
+    jobs,
+    family,
+    scale,
+    timings,
+    paper,
+    headlines,
+)
 SUITES = {name: suite for module in MODULES for name, suite in module.SUITES.items()}
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -45,7 +60,7 @@ def main() -> None:
             f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows]
         )
         print(f"{name}\n{table}", flush=True)
-        for page in DOCS.glob("*.md") if options.write else ():
+        for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")] if options.write else ():
             place, text = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", page.read_text(encoding="utf-8")
             page.write_text(re.sub(place, lambda _, table=table: table, text, count=1), encoding="utf-8")
 

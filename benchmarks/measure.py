@@ -1,12 +1,18 @@
 """Clocks and memory gauges."""
 
 import multiprocessing
+import os
+import subprocess
+import sys
 import threading
 import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,6 +23,35 @@ from sklearn.exceptions import ConvergenceWarning
 from tensorhuber import KruskalRegressor
 
 Table = Iterator[list[Any]]
+ROOT = Path(__file__).parents[1]
+FIRST_RELEASE = "8ba9918"
+
+
+@contextmanager
+def first_release() -> Iterator[Path]:
+    """A folder with its source."""
+    with TemporaryDirectory() as folder:
+        archive = subprocess.run(
+            ["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT, check=True, capture_output=True
+        )
+        subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
+        yield Path(folder)
+
+
+def run_with(root: Path, threads: int, program: str, *arguments: Any) -> list[float]:
+    """The numbers that a program prints when it runs on the source in `root`."""
+    settings = {
+        "PYTHONPATH": str(root / "src"),
+        "OMP_NUM_THREADS": str(threads),
+        "OPENBLAS_NUM_THREADS": str(threads),
+    }
+    line = [sys.executable, "-c", program, *map(str, arguments)]
+    return list(
+        map(
+            float,
+            subprocess.run(line, env=os.environ | settings, check=True, capture_output=True).stdout.split(),
+        )
+    )
 
 
 def timed(function: Callable[..., Any], *arguments: Any, repeats: int = 1) -> tuple[float, Any]:

@@ -1,9 +1,6 @@
 """The default fit on 24 real data sets: its error beside five tuned rivals, and its time beside 0.1.0."""
 
-import os
 import pickle
-import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +13,10 @@ from scipy.stats import gmean
 from sklearn import model_selection
 
 from benchmarks import problems
-from benchmarks.measure import Table, each, timed
+from benchmarks.measure import ROOT, Table, each, first_release, run_with, timed
 from benchmarks.rivals import tuned
 from tensorhuber import Samples, TensorClassifier, TensorRegressor, datasets
 
-ROOT = Path(__file__).parents[1]
-FIRST_RELEASE = "8ba9918"
 # No constant was chosen on these.
 SET_ASIDE = [
     "abide_age",
@@ -166,23 +161,13 @@ print(time.perf_counter() - start)
 def speed(folder: Path | None) -> Table:
     yield ["Data", "Ours (s)", "0.1.0 (s)", "Ratio"]
     rows = {}
-    with TemporaryDirectory() as scratch:
-        archive = subprocess.run(
-            ["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT, check=True, capture_output=True
-        )
-        subprocess.run(["tar", "x", "-C", scratch], input=archive.stdout, check=True)
-
-        def seconds(root: Path) -> float:
-            settings = os.environ | {"PYTHONPATH": str(root / "src"), "OMP_NUM_THREADS": "1"}
-            line = [sys.executable, "-c", TIMED_FIT, Path(scratch, "fold")]
-            return float(subprocess.run(line, env=settings, check=True, capture_output=True).stdout)
-
+    with TemporaryDirectory() as scratch, first_release() as release:
         for name in NUMBERS + CLASSES if folder else ():
             data = Data.read(folder, name)
             Path(scratch, "fold").write_bytes(
                 pickle.dumps(tuple(vars(data.take(data.splits(0)[0][0])).values()))
             )
-            new, old = seconds(ROOT), seconds(Path(scratch))
+            new, old = (run_with(root, 1, TIMED_FIT, Path(scratch, "fold"))[0] for root in (ROOT, release))
             rows[name] = [new, old, new / old]
     yield from _with_means(rows) if rows else ()
 

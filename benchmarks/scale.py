@@ -12,11 +12,26 @@ from numpy.lib.format import open_memmap
 from numpy.linalg import norm
 
 from benchmarks import problems, signals
-from benchmarks.measure import Table, apart, iteration_seconds, peak_resident, timed
+from benchmarks.measure import (
+    ROOT,
+    Table,
+    apart,
+    first_release,
+    iteration_seconds,
+    peak_resident,
+    run_with,
+    timed,
+)
 from tensorhuber import KruskalRegressor, Samples, TensorRegressor
 from tensorhuber._data.blocks import LocalBlocks
 
-MODELS = KruskalRegressor(3), TensorRegressor("cp", loss="huber")
+WORKER_ENVIRONMENT = {
+    "MALLOC_TRIM_THRESHOLD_": 2**28,
+    "MALLOC_MMAP_THRESHOLD_": 2**25,
+    "OMP_NUM_THREADS": 1,
+    "OPENBLAS_NUM_THREADS": 1,
+}
+MODELS = KruskalRegressor(3), TensorRegressor()
 
 
 def _filled(X: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -72,13 +87,63 @@ def _fit_noise(shape: tuple[int, ...]) -> list[str]:
 
 def large(_: Path | None) -> Table:
     yield ["X, float32", "GB", "Seconds", "GB beyond X", "Err over the signal's norm"]
-    for shape in [(10_000, 32, 32), (30_000, 32, 32), (100_000, 32, 32), (500, 91, 109, 91)]:
+    for shape in [(10_000, 32, 32), (30_000, 32, 32), (100_000, 32, 32)]:
         yield ["×".join(map(str, shape)), *apart(_fit_noise, shape)]
 
 
+BRAIN_FIT = """
+import sys, time, numpy as np, tensorhuber as th
+X, y, truth, mask = (np.load(f"{sys.argv[1]}/{name}.npy") for name in ("X", "y", "truth", "mask"))
+start = time.perf_counter()
+model = th.TensorRegressor(mask=mask if sys.argv[2] == "True" else None).fit(X, y)
+print(time.perf_counter() - start, np.linalg.norm(model.coef_ - truth) / np.linalg.norm(truth))
+"""
+
+
+def brain(_: Path | None) -> Table:
+    yield [
+        "500 of 91×109×91",
+        "Seconds",
+        "Err over the signal's norm",
+        "Beside it",
+        "Seconds",
+        "Err",
+        "Ratio",
+    ]
+    shape = 91, 109, 91
+    mask = sum(np.linspace(-1, 1, size)[place] ** 2 for size, place in zip(shape, np.indices(shape))) < 0.62
+    truth = signals.signal("blobs", shape, np.random.default_rng(7)) * mask
+    with TemporaryDirectory() as folder, first_release() as release:
+        y = _filled(open_memmap(Path(folder, "X.npy"), "w+", np.float32, (500, *shape)), truth)
+        for name, values in {"y": y, "truth": truth, "mask": mask}.items():
+            np.save(Path(folder, name), values)
+        whole, masked = (run_with(ROOT, 2, BRAIN_FIT, folder, is_masked) for is_masked in (False, True))
+        for label, ours, other, theirs in (
+            ("all cells", whole, "release 0.1.0", run_with(release, 2, BRAIN_FIT, folder, False)),
+            (
+                f"a mask of {mask.mean():.0%}",
+                masked,
+                "release 0.1.0",
+                run_with(release, 2, BRAIN_FIT, folder, True),
+            ),
+            ("all cells", whole, "one thread", run_with(ROOT, 1, BRAIN_FIT, folder, False)),
+        ):
+            yield [
+                label,
+                f"{ours[0]:.0f}",
+                f"{ours[1]:.3f}",
+                other,
+                f"{theirs[0]:.0f}",
+                f"{theirs[1]:.3f}",
+                f"{theirs[0] / ours[0]:.1f}",
+            ]
+
+
 def cluster(_: Path | None) -> Table:
+    import dask
     from distributed import Client, LocalCluster
 
+    dask.config.set({"distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT})
     yield ["4 GB of 64³ volumes", "Two threads (s)", "Two workers (s)", "Ratio", "Change in `coef_`"]
     with TemporaryDirectory() as folder:
         y = _volumes(path := Path(folder, "X.npy"), 3816)
@@ -108,9 +173,9 @@ def passes(_: Path | None) -> Table:
     truth = signals.signal("mixed levels", (24, 24, 24), np.random.default_rng(1))
     for model, n_samples in [
         (MODELS[0], 6000),
+        (TensorRegressor("cp"), 6000),
+        (MODELS[1], 1000),
         (MODELS[1], 6000),
-        (TensorRegressor(), 1000),
-        (TensorRegressor(), 6000),
     ]:
         y = _filled(X := np.empty((n_samples, *truth.shape), np.float32), truth)
         with ExitStack() as stack:
@@ -155,4 +220,4 @@ def gpu(_: Path | None, device: str = "cuda", shape: tuple[int, ...] = (4000, 64
         ]
 
 
-SUITES = {"passes": passes, "disk": disk, "large": large, "cluster": cluster, "gpu": gpu}
+SUITES = {"passes": passes, "disk": disk, "large": large, "brain": brain, "cluster": cluster, "gpu": gpu}

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from sklearn.linear_model import RidgeCV
 
 from benchmarks import problems, signals
-from benchmarks.measure import Table, apart, peak_resident, timed
+from benchmarks.measure import Table, apart, first_release, peak_resident, run_with, timed
 from tensorhuber import KruskalRegressor, Samples, TensorClassifier, TensorRegressor
 
 SHAPES = {
@@ -68,6 +68,12 @@ def command(data: Path | None) -> Table:
         yield ["300 of 40×40: the library's fit", f"{timed(TensorRegressor().fit, X, y, repeats=3)[0]:.2f}"]
         yield ["`fit --cv 0`, with the report", f"{_run(*fit, '--cv', 0):.2f}"]
         yield ["`fit`, with five more fits and their baselines", f"{_run(*fit):.2f}"]
+        with first_release() as release:
+            program = (
+                "import sys; from tensorhuber.cli import main; sys.stdout = sys.stderr; main(sys.argv[1:])"
+            )
+            line = "fit", Path(folder, "data.npz"), "--out", Path(folder, "old"), "--overwrite"
+            yield ["… in release 0.1.0", f"{timed(run_with, release, 2, program, *line, repeats=3)[0]:.2f}"]
         files = Path(folder, "model.npz"), Path(folder, "data.npz"), "--out", Path(folder, "new.csv")
         yield ["`predict`", f"{_run('-m', 'tensorhuber', 'predict', *files, '--overwrite'):.2f}"]
     if data:

@@ -1,18 +1,78 @@
-"""The same fit through PyTorch: on a GPU if there is one, and else on CPU tensors."""
+"""The same fit through PyTorch: on a GPU if there is one, and else on a strict stand-in."""
 
 import subprocess
 import sys
+from functools import partial
 
+import dask.array
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
-from tensorhuber import KruskalRegressor, Samples, TensorClassifier, TensorRegressor, save
+from tensorhuber import (
+    KruskalRegressor,
+    Samples,
+    TensorClassifier,
+    TensorRegressor,
+    evaluate,
+    save,
+    significance_map,
+)
 from tensorhuber._solvers import ridge
-from tests.conftest import rms
+from tests.conftest import block_problem, rms
 from tests.stores import MODELS, X, Z, check, expected, y
 
 torch = pytest.importorskip("torch")
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+strict = pytest.importorskip("tests.strict")
+DEVICE = torch.device("cuda") if torch.cuda.is_available() else strict.DEVICE
+
+
+@pytest.fixture(autouse=True)
+def stand_in():
+    # The stand-in holds for one thread.
+    with threadpool_limits(1), strict.StrictDevice() as mode:
+        yield mode
+
+
+def test_the_stand_in_is_strict():
+    there = torch.ones(3).to(strict.DEVICE)
+    for mistake in (np.asarray, torch.ones(3).add, lambda values: values + np.ones(3), torch.Tensor.numpy):
+        with pytest.raises(TypeError):
+            mistake(there * 2)
+
+
+def test_transfers(stand_in):
+    images, covariates, target, _ = block_problem(80, (6, 5), blur=0.8)
+    TensorRegressor().fit(Samples(torch.from_numpy(images).to(strict.DEVICE), covariates), target)
+    assert 0 < stand_in.transfers.total() < 1400
+
+
+def test_awkward_tensors():
+    def there(values):
+        return torch.from_numpy(values).to(DEVICE)
+
+    groups, model = np.arange(len(y)) // 3, TensorRegressor("smooth", preprocess="snv", device=DEVICE)
+    target = there(y).bfloat16()
+    expected = TensorRegressor("smooth", preprocess="snv").fit(
+        Samples(X, Z, groups), target.float().cpu().numpy()
+    )
+    model.fit(Samples(X, there(Z).requires_grad_(), there(groups)), target.requires_grad_())
+    assert rms(model.coef_ - expected.coef_) < 1e-3 * rms(expected.coef_)
+    for kind in (KruskalRegressor, partial(TensorRegressor, "smooth")):
+        coef = kind().fit(X, y).coef_
+        assert rms(kind(device=DEVICE).fit(X.astype(">f4"), y).coef_ - coef) < 1e-3 * rms(coef)
+    with pytest.raises(ValueError, match="Dask"):
+        model.fit(dask.array.from_array(X), y)
+
+
+def test_inference():
+    data = Samples(torch.from_numpy(X).to(DEVICE), Z)
+    found, expected = (evaluate(TensorRegressor("smooth"), part, y, cv=2) for part in (data, Samples(X, Z)))
+    assert_allclose(found.scores, expected.scores, rtol=0.02, atol=0.02)
+    assert_allclose(
+        significance_map(data, y).statistic, significance_map(Samples(X, Z), y).statistic, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)

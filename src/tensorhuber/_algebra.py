@@ -4,9 +4,9 @@ from contextlib import suppress
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg import get_lapack_funcs
 
-from tensorhuber import _lapack
-from tensorhuber._arrays import Array, DeviceArray, host, like, space
+from tensorhuber._arrays import Array, DeviceArray, host, is_tensor, like, space
 
 
 class Cholesky:
@@ -16,8 +16,8 @@ class Cholesky:
         self._size = len(matrix)
         if isinstance(matrix, np.ndarray):
             # LAPACK reads a C array transposed, so its lower factor is our upper one.
-            self._upper = np.ascontiguousarray(matrix)
-            info = self._size and _lapack.call("potrf", b"L", self._size, self._upper, self._size)
+            lower, info = get_lapack_funcs("potrf", [matrix])(matrix.T, lower=True, overwrite_a=True)
+            self._upper = lower.T
         else:
             self._upper, info = space(matrix).linalg.cholesky_ex(matrix, upper=True)
         self.pivots = host(self._upper.diagonal()).astype(np.float64)
@@ -50,10 +50,8 @@ class Cholesky:
         """The triangle T with T Tᵀ equal to the inverse, beside the factor."""
         if not isinstance(self._upper, np.ndarray):
             return self.whiten(np.eye(self._size))
-        root = np.triu(self._upper)
-        if self._size:
-            _lapack.call("trtri", b"L", b"N", self._size, root, self._size)
-        return root
+        invert = get_lapack_funcs("trtri", [self._upper])
+        return invert(self._upper.T, lower=True)[0].T if self._size else self._upper
 
     def _divide(self, rows: DeviceArray, transposed: bool) -> DeviceArray:
         if not isinstance(rows, np.ndarray):
@@ -62,13 +60,8 @@ class Cholesky:
             return solve(
                 factor, rows[None] if rows.ndim == 1 else rows, upper=not transposed, left=False
             ).reshape(rows.shape)
-        out, size, turn = np.array(rows, order="C"), self._size, b"T" if transposed else b"N"
-        if out.size == size > 0:
-            _lapack.call("trsv", b"L", turn, b"N", size, self._upper, size, out, 1)
-        elif out.size:
-            one = np.ones(1, out.dtype)
-            _lapack.call("trsm", b"L", b"L", turn, b"N", size, len(out), one, self._upper, size, out, size)
-        return out
+        solve = get_lapack_funcs("trtrs", [rows])
+        return solve(self._upper.T, rows.T, lower=True, trans=transposed)[0].T if rows.size else rows
 
 
 class Quadratics(Protocol):
@@ -107,6 +100,9 @@ def _ratio(top: Array, bottom: Array) -> Array:
 
 def add_to_diagonal(matrix: DeviceArray, values: Array, offset: int = 0) -> None:
     """Add to a diagonal of `matrix` in place."""
+    if is_tensor(matrix):
+        matrix.diagonal(offset).add_(like(matrix, values))
+        return
     steps = np.arange(len(matrix) - abs(offset))
     matrix[steps + max(-offset, 0), steps + max(offset, 0)] += like(matrix, values)
 

@@ -19,7 +19,7 @@ def is_tensor(array: Any) -> bool:
 
 
 def space(array: DeviceArray) -> Any:
-    """The library that `array` belongs to."""
+    """The library that `array` belongs to. array-api-compat takes twenty times as long to say so."""
     return sys.modules["torch"] if is_tensor(array) else np
 
 
@@ -28,13 +28,18 @@ def like(template: DeviceArray, values: DeviceArray) -> DeviceArray:
     if not is_tensor(template):
         return np.asarray(host(values), template.dtype)
     if not is_tensor(values):
-        values = space(template).from_numpy(np.require(values, requirements=("C", "W")))
+        values = space(template).from_numpy(
+            np.require(values, np.asarray(values).dtype.newbyteorder("="), ("C", "W"))
+        )
     return values.to(template.device, template.dtype)
 
 
 def host(array: DeviceArray) -> Array:
     """`array` as NumPy's."""
-    return array.cpu().numpy() if is_tensor(array) else array
+    if not is_tensor(array):
+        return array
+    array = array.detach().cpu()
+    return (array.float() if array.is_floating_point() and array.element_size() < 4 else array).numpy()
 
 
 def empty(template: DeviceArray, *shape: int) -> DeviceArray:

@@ -1,11 +1,7 @@
 """How much memory blocks and working copies of X may take."""
 
-import ctypes
-import os
-import platform
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from numbers import Real
 from pathlib import Path
@@ -27,26 +23,6 @@ def memory_bytes(limit: float | str | None) -> int:
             f"memory_limit={limit!r} is not valid: give a number of bytes, or a size such as '2GB'."
         )
     return int(size)
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Lift, for one task, Dask's setting that returns freed memory at once.
-
-    Under it every temporary array of a block faults its pages in anew, which doubles the time of a pass.
-    """
-    setting = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not setting.isdecimal() or "MALLOC_MMAP_THRESHOLD_" in os.environ or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    mallopt, trim, mmap = ctypes.CDLL(None).mallopt, -1, -3
-    mallopt(trim, 2**28)
-    mallopt(mmap, 2**25)
-    try:
-        yield
-    finally:
-        mallopt(trim, int(setting))
-        mallopt(mmap, 2**17)
 
 
 def cgroup_limits(root: Path) -> list[int]:

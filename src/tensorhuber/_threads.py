@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
@@ -78,44 +78,16 @@ _local = threading.local()
 @contextmanager
 def own_threads() -> Iterator[None]:
     """Let `spread` use the threads that BLAS would have used."""
-    with (
-        _limit as threads,
-        _one_thread(),
-        ThreadPoolExecutor(max(threads - 1, 1), initializer=_one_thread) as pool,
-        _lending(pool, threads - 1),
-    ):
-        yield
-
-
-@contextmanager
-def _lending(pool: ThreadPoolExecutor | None, helpers: int) -> Iterator[None]:
-    before = getattr(_local, "team", (None, 0))
-    _local.team = pool, helpers
-    try:
-        yield
-    finally:
-        _local.team = before
+    with _limit as threads, _one_thread(), ThreadPoolExecutor(threads, initializer=_one_thread) as pool:
+        before = getattr(_local, "pool", None)
+        _local.pool = pool if threads > 1 else None
+        try:
+            yield
+        finally:
+            _local.pool = before
 
 
 def spread(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Return ``[task(item) for item in items]``. A call from inside a task runs on that task's thread."""
-    pool, helpers = getattr(_local, "team", (None, 0))
-    if pool is None or not helpers or len(items) < 2:
-        return [task(item) for item in items]
-    results: list[Any] = [None] * len(items)
-    waiting = iter(list(enumerate(items)))
-
-    def work() -> None:
-        try:
-            for index, item in waiting:
-                results[index] = task(item)
-        finally:
-            list(waiting)  # After an error or an interrupt, no thread starts another item.
-
-    futures = [pool.submit(work) for _ in range(min(helpers, len(items) - 1))]
-    with _lending(None, 0):
-        work()
-    for future in futures:
-        if not future.cancel():
-            future.result()
-    return results
+    pool = getattr(_local, "pool", None) if len(items) > 1 else None
+    return list(pool.map(task, items) if pool else map(task, items))

@@ -45,8 +45,8 @@ class Blocks(ABC):
         """The matrix that ``step(block, rows, out)`` writes: once if `keep`, and else on every pass."""
 
     @abstractmethod
-    def products(self, parts: Sequence[slice]) -> Array:
-        """``X[:, part] @ X[:, part].T`` for each part, in NumPy."""
+    def products(self, parts: Sequence[slice], offset: DeviceArray = None) -> Array:
+        """``X[:, part] @ X[:, part].T`` for each part, in NumPy, with any `offset` taken from each row."""
 
     def join(self, task: Task, tall: bool = False) -> Array:
         """The results, one above the other, in NumPy."""
@@ -98,7 +98,9 @@ class LocalBlocks(Blocks):
 
         return replace(source, read=read, shape=(self.shape[0], width), are_views=False)
 
-    def products(self, parts: Sequence[slice], other: "LocalBlocks | None" = None) -> Array:
+    def products(
+        self, parts: Sequence[slice], offset: DeviceArray = None, other: "LocalBlocks | None" = None
+    ) -> Array:
         """With `other`, its rows stand on the right."""
         right = other or self
         result = np.zeros((len(parts), self.shape[0], right.shape[0]))
@@ -109,16 +111,27 @@ class LocalBlocks(Blocks):
                 is_diagonal = not other and columns == rows
                 block = left if is_diagonal else right._whole(columns)
                 for tile, part in zip(result, parts):
-                    tile[rows, columns] = self._product(left[:, part], block[:, part])
+                    tile[rows, columns] = self._product(left, block, part, offset)
                     if not (other or is_diagonal):
                         tile[columns, rows] = tile[rows, columns].T
         return result
 
-    def _product(self, left: DeviceArray, right: DeviceArray) -> Array:
+    def _product(self, left: DeviceArray, right: DeviceArray, part: slice, offset: DeviceArray) -> Array:
         """Threads take stretches of the columns, so each product of a block with itself stays symmetric."""
-        count = 1 if self.on_device else min(LANES, -(-left.shape[1] // WIDE_PRODUCT))
-        cuts = _even_cuts(left.shape[1], count)
-        return host(add_up(self._run(lambda cut: left[:, cut] @ right[:, cut].T, cuts)))
+        start, stop, _ = part.indices(left.shape[1])
+        count = -(-(stop - start) // (DEVICE_CELLS // len(left) if self.on_device else WIDE_PRODUCT))
+        cuts = _even_cuts(stop - start, count if offset is not None else min(count, LANES))
+
+        def one(cut: slice) -> DeviceArray:
+            cut = slice(start + cut.start, start + cut.stop)
+            ours = left[:, cut] if offset is None else left[:, cut] - offset[cut]
+            theirs = (
+                ours if right is left else right[:, cut] if offset is None else right[:, cut] - offset[cut]
+            )
+            return ours @ theirs.T
+
+        lanes = self._run(lambda lane: add_up(map(one, cuts[lane::LANES])), range(min(LANES, len(cuts))))
+        return host(add_up(lanes))
 
     def _panels(self) -> list[slice]:
         """As few blocks as memory allows, since each is made anew for every other one."""

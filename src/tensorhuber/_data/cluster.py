@@ -15,7 +15,6 @@ import numpy as np
 from tensorhuber._arrays import Array
 from tensorhuber._data import sources
 from tensorhuber._data.blocks import Blocks, LocalBlocks, Step, Task, add_up
-from tensorhuber._memory import reusing_memory
 
 SHARD_BYTES = 2**31
 
@@ -104,16 +103,16 @@ class Shards(Blocks):
         parts = self._submit(lambda blocks: blocks.derive(step, width, template, True).read(slice(None)))
         return Shards(tuple(parts), self.starts, self.memory_limit)
 
-    def products(self, parts: Sequence[slice]) -> Array:
+    def products(self, parts: Sequence[slice], offset: Any = None) -> Array:
         limit, shards = self.memory_limit, list(zip(self.parts, self.starts))
 
         def tile(
             steps: list[Any], left: tuple[Array, int], right: tuple[Array, int], half: int | None
         ) -> Array:
             if half is None:
-                return _local(*left, limit, steps).products(parts)
+                return _local(*left, limit, steps).products(parts, offset)
             part, first = np.array_split(left[0], 2)[half], left[1] + half * -(-len(left[0]) // 2)
-            return _local(part, first, limit, steps).products(parts, _local(*right, limit, steps))
+            return _local(part, first, limit, steps).products(parts, offset, _local(*right, limit, steps))
 
         # A tile off the diagonal is twice the work of one on it, so it is made in halves.
         every = range(len(shards))
@@ -131,8 +130,7 @@ class Shards(Blocks):
         limit = self.memory_limit
 
         def run(part: Array, start: int, steps: list[Any]) -> Any:
-            with reusing_memory():
-                return work(_local(part, start, limit, steps))
+            return work(_local(part, start, limit, steps))
 
         return _client().map(run, self.parts, self.starts, steps=list(self.steps), pure=False)
 

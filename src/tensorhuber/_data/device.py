@@ -6,16 +6,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorhuber._arrays import DeviceArray
+from tensorhuber._data.samples import Samples
 from tensorhuber._extras import needed
 
 
-def find_device(setting: Any, own: Any) -> Any:
-    """The PyTorch device for an estimator's `device` and X's `own`, or None for NumPy."""
+def find_device(setting: Any, samples: Samples) -> Any:
+    """The PyTorch device for an estimator's `device`, or None for NumPy."""
     if setting is None or (isinstance(setting, str) and setting == "cpu"):
-        return own if setting is None else None
+        return samples.tensor_device if setting is None else None
     if not str(setting).startswith(("cuda", "cpu")):
         raise ValueError(
             f"device={setting!r} is not valid: device must be None, 'cpu', 'cuda' or a torch.device."
+        )
+    if samples.is_on_cluster:
+        raise ValueError(
+            f"device={setting!r}, but X lies on a Dask cluster, whose workers use none. Leave it out."
         )
     torch = needed("torch", "gpu", f"device={setting!r}")
     try:

@@ -5,6 +5,7 @@ keeps them on the device and in the working precision.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -20,21 +21,21 @@ from tensorhuber._data.store import Store, refuse_non_finite
 LARGE_OPERAND = 2**17
 
 
-def scores(store: Store, coefs: DeviceArray) -> Array:
+def scores(store: Store, coefs: DeviceArray, stay: bool = False) -> DeviceArray:
     """⟨B, X_i⟩ for every sample: (..., cells) gives (..., N)."""
     working = like(store.template, store.columns.packed(coefs.reshape(-1, store.n_cells)))
     working = working if coefs.ndim > 1 else working[0]
-    if thin := _thin_kernels(store, working):
-        dots = thin.dots
-    else:
-        dots, working = product, working.T if working.ndim > 1 else working
-    raw = store.blocks.join(lambda block, _: dots(block, working), _is_large(store, working)).T
-    raw = raw.reshape(*coefs.shape[:-1], -1)
-    level = host(coefs @ like(coefs, store.offset))
-    return (raw - np.asarray(level, np.float64)[..., None]) * store.gain
+    dots, is_tall = _dots(store, working), _is_large(store, working)
+    if stay:
+        raw = space(working).concatenate(store.blocks.map(lambda block, _: dots(block), is_tall))
+        return (
+            raw.T.reshape(*coefs.shape[:-1], -1) - (coefs @ store.offset_beside(coefs))[..., None]
+        ) * store.gain
+    raw = store.blocks.join(lambda block, _: dots(block), is_tall).T.reshape(*coefs.shape[:-1], -1)
+    return (raw - np.asarray(host(coefs @ store.offset_beside(coefs)), np.float64)[..., None]) * store.gain
 
 
-def correlations(store: Store, values: Array, stay: bool = False) -> DeviceArray:
+def correlations(store: Store, values: DeviceArray, stay: bool = False) -> DeviceArray:
     """Σ v_i X_i: (..., N) gives (..., cells)."""
     working = like(
         store.template, (values.reshape(-1, store.n_samples) if values.ndim > 1 else values) * store.gain
@@ -42,8 +43,36 @@ def correlations(store: Store, values: Array, stay: bool = False) -> DeviceArray
     mix = thin.mixtures if (thin := _thin_kernels(store, working)) else product
     raw = store.blocks.sum(lambda block, rows: mix(working[..., rows], block), _is_large(store, working))
     raw = store.columns.unpacked(raw if stay else host(double(raw))).reshape(*values.shape[:-1], -1)
-    raw -= like(raw, values.sum(axis=-1, keepdims=True) * store.gain) * like(raw, store.offset)
+    raw -= like(raw, values.sum(axis=-1, keepdims=True) * store.gain) * store.offset_beside(raw)
     return raw
+
+
+def scores_and_back(store: Store, coefs: DeviceArray, weights: Array) -> tuple[Array, DeviceArray]:
+    """The `scores` s, and the `correlations` of ``weights * s`` on the device, in one pass."""
+    rows, n = coefs.reshape(-1, store.n_cells), store.n_samples
+    working, levels = store.columns.packed(rows), (rows @ store.offset_beside(rows))[:, None]
+    shares = like(rows, np.broadcast_to(weights, (*coefs.shape[:-1], n)).reshape(-1, n) * store.gain**2)
+    dots, mix = _dots(store, working), thin.mixtures if (thin := _thin_kernels(store, working)) else product
+
+    def part(block: DeviceArray, own: slice) -> DeviceArray:
+        """The block's scores take their places among zeros, so that one sum carries both results."""
+        both = space(block).zeros((len(rows), n + block.shape[1]), dtype=block.dtype, device=block.device)
+        both[:, own] = dots(block).T - levels
+        both[:, n:] = mix(both[:, own] * shares[:, own], block)
+        return both
+
+    both = store.blocks.sum(part, _is_large(store, working))
+    back = store.columns.unpacked(both[:, n:])
+    back = back - (both[:, :n] * shares).sum(axis=1, keepdims=True) * store.offset_beside(back)
+    return host(both[:, :n]).reshape(*coefs.shape[:-1], n).astype(float) * store.gain, back.reshape(
+        coefs.shape
+    )
+
+
+def _dots(store: Store, working: DeviceArray) -> Callable[[DeviceArray], DeviceArray]:
+    if thin := _thin_kernels(store, working):
+        return partial(thin.dots, vectors=working)
+    return partial(product, right=working.T if working.ndim > 1 else working)
 
 
 def covariance_times(store: Store, probes: DeviceArray, weights: Array) -> DeviceArray:
@@ -66,6 +95,8 @@ def kernels(
     F is the linear map `features` of rows of (m, cells), or X itself for None.
     """
     columns, offset = store.columns, store.columns.packed(like(store.template, store.offset))
+    if features is None and store.blocks.are_views and store.width > LARGE_OPERAND:
+        return store.blocks.products(parts, offset) * store.gain**2
     width = store.width if features is None else features(columns.unpacked(offset[None])).shape[1]
 
     def step(block: DeviceArray, _: slice, out: DeviceArray) -> None:

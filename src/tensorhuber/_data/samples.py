@@ -194,6 +194,10 @@ class Samples:
         """The PyTorch device that X lies on, or None."""
         return self._array.device if is_tensor(self._array) else None
 
+    @property
+    def is_on_cluster(self) -> bool:
+        return sources.is_dask(self._array)
+
     def read(self, rows: slice | Array) -> Array:
         """Return some of the tensors as a NumPy array, a view where that is possible."""
         return host(sources.read(self._array, self._chosen(rows)))

@@ -86,7 +86,8 @@ def as_source(X: Any) -> Any:
         if any(np.ma.isMaskedArray(sample) for sample in X):
             X = np.ma.stack(X)
     if is_tensor(X):
-        X = X.detach()
+        # Other devices, such as Apple's MPS, lack the float64 that sums and factorisations need.
+        X = X.detach() if X.device.type in ("cuda", "cpu") else X.detach().cpu()
         X = X.float() if X.is_floating_point() and X.element_size() < 4 else X
     is_array = isinstance(X, np.ndarray) or is_tensor(X) or is_dask(X) or is_encoded(X)
     if is_array and np.isnan(X.shape).any():

@@ -76,6 +76,7 @@ class Store:
         is_ready = convert.is_plain and self.blocks.are_views and samples.dtype == self.dtype and is_there
         if not is_ready:
             self.blocks = self.blocks.derive(convert, self.width, self.template, self._affords_copy())
+        self._offsets: dict[Any, DeviceArray] = {}
         self._summarise()
         self.centre = self.offset / convert.factor + convert.shift
         self.unit = 1 / (self.gain * convert.factor)
@@ -108,6 +109,12 @@ class Store:
         """Whether a working copy of X fits in memory."""
         size = self.n_samples * self.width * self.dtype.itemsize
         return size <= room_on(self.device, self.samples.memory_limit)
+
+    def offset_beside(self, array: DeviceArray) -> DeviceArray:
+        """`offset` with the device and the type of `array`."""
+        if array.dtype not in self._offsets:
+            self._offsets[array.dtype] = like(array, self.offset)
+        return self._offsets[array.dtype]
 
     def take(self, rows: Array) -> "Store":
         """The store of some rows, with a centre and unit of its own."""

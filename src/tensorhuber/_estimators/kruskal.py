@@ -147,7 +147,7 @@ class KruskalRegressor(RegressorMixin, LowRankMixin, BaseEstimator):
         c = self.c if self.loss == "huber" else np.inf
         level = weighted_median(data.y, data.weights) if linear.has_constant else 0.0
         unit = _response_unit(data.y - level, data.weights, robust=self.loss == "huber")
-        device = find_device(self.device, data.samples.tensor_device)
+        device = find_device(self.device, data.samples)
         with (
             own_threads(),
             showing_progress(self.verbose),

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from tensorhuber._arrays import Array
+from tensorhuber._arrays import Array, host
 from tensorhuber._data.device import find_device
 from tensorhuber._data.passes import projections
 from tensorhuber._data.samples import Samples
@@ -124,7 +124,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         """
         checks.require_count("n_resamples", n_resamples)
         samples, _ = checks.new_data(self, X)
-        y, rng, votes = np.asarray(y), checks.generator(self.random_state), 0
+        y, rng, votes = np.asarray(host(y)), checks.generator(self.random_state), 0
         samples.check_length("y", len(y))
         halves: list[Array] = []
         while len(halves) < n_resamples:
@@ -195,7 +195,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
         plan, ordered = settings.plan_of(self, shape), settings.ordered_modes(self.unordered, data.samples)
         outside, device = (
             settings.outside_mask(self.mask, data.samples),
-            find_device(self.device, data.samples.tensor_device),
+            find_device(self.device, data.samples),
         )
         scorer = settings.scorer_of(
             self, lambda index, eta: self._stand_in(eta, responses[index]), data.samples

@@ -18,7 +18,14 @@ from tensorhuber._estimators import checks
 from tensorhuber._formats.nifti import is_volume
 from tensorhuber._formats.stack import on_grid
 from tensorhuber._screening.copies import copies_note, near_copies
-from tensorhuber._selection.folds import ENOUGH_TO_CALIBRATE, ENOUGH_TO_CHOOSE, Folds, complements, deal
+from tensorhuber._selection.folds import (
+    COSTLY_CELLS,
+    ENOUGH_TO_CALIBRATE,
+    ENOUGH_TO_CHOOSE,
+    Folds,
+    complements,
+    deal,
+)
 from tensorhuber._selection.search import Plan
 from tensorhuber._solvers.penalised import PENALTIES, Penalty
 from tensorhuber._structures.nuisance import absorbs
@@ -141,7 +148,9 @@ def folds_of(
     if groups is not None and not groups.any() and (cv is None or isinstance(cv, Integral)):
         raise ValueError("All samples are in one group, so none can be held out. Give finer groups, or none.")
     if cv is None:
-        chooses = plan.rank is None or plan.penalty or groups is not None
+        chooses = groups is not None or (
+            (plan.rank is None or plan.penalty) and prod(data.samples.shape) < COSTLY_CELLS
+        )
         return Folds.dealt(
             n, n_folds, groups, labels, ENOUGH_TO_CHOOSE if chooses else ENOUGH_TO_CALIBRATE, rng
         )

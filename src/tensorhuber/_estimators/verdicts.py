@@ -11,6 +11,15 @@ from tensorhuber._screening.inspection import Inspection, leverage_weights
 from tensorhuber._screening.screen import ABSURD
 
 VERDICTS = "ok", "filled", "repaired", "out of domain", "empty", "unusual", "outlier", "rejected"
+COLOURS = {
+    "ok": "#8c96a3",
+    "filled": "#2a9d8f",
+    "repaired": "#1f6fb2",
+    "unusual": "#8e5bb5",
+    "out of domain": "#5b3a8e",
+    "outlier": "#e08a00",
+    "rejected": "#c62828",
+}
 
 
 @dataclass(frozen=True)

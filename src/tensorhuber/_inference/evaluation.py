@@ -299,7 +299,7 @@ def _diagnosis(model: Any, samples: Samples, y: Array, rows: Array) -> pd.DataFr
 
 def _design(model: Any, samples: Samples) -> Design:
     """All samples, screened as the model would. That takes nothing from y."""
-    weights, device = np.ones(len(samples)), find_device(model.device, samples.tensor_device)
+    weights, device = np.ones(len(samples)), find_device(model.device, samples)
     ordered = settings.ordered_modes(getattr(model, "unordered", None), samples)
     outside = settings.outside_mask(getattr(model, "mask", None), samples)
     screen = learn_screen(samples, outside, ordered, getattr(model, "screen", False))

@@ -83,9 +83,9 @@ class Design:
             self._kernels.pop(settings, None)
 
     def tiles(self, settings: Smoothness) -> Tiles:
-        tiles = self._tiles.get(settings) or Tiles(
-            self.store, self.prior(settings), tiling(self.store.shape, self.ordered)
-        )
+        if (tiles := self._tiles.get(settings)) is None:
+            prior = self.prior(settings)
+            tiles = Tiles(self.store, prior, tiling(prior.cosines.kept, self.ordered))
         self._tiles = {settings: tiles}
         return tiles
 

@@ -9,6 +9,8 @@ from tensorhuber._arrays import Array
 
 # Further folds add little once this many samples have been held out: to choose, or only to calibrate.
 ENOUGH_TO_CHOOSE, ENOUGH_TO_CALIBRATE = 2000, 200
+# X of this many cells takes seconds for each fold, so it gets only those that calibrate.
+COSTLY_CELLS = 2**27
 # Where a fold costs no fit, groups are dealt into this many. Five lost 4% on real sets.
 FREE_FOLDS = 12
 

@@ -179,8 +179,26 @@ class Search:
         else:
             starts = np.array([batch.convex.without_images(fit) for fit in range(len(batch))]) @ batch.basis.T
 
+        def goes_on(*fitted: Array) -> bool:
+            new, old = (
+                self._adopt(
+                    Candidate(
+                        "",
+                        "",
+                        design.folds.held_out(values),
+                        np.zeros((*batch.y.shape[:-1], 1)),
+                        batch.y.copy,
+                    ),
+                    self.scorer,
+                    False,
+                )
+                for values in fitted
+            )
+            return bool(new and old and self.scorer.helps(new.held_out, old.held_out))
+
         def path(powers: range) -> Iterator[Candidate]:
-            found = ridge.path(batch, system, choice.strength * 4.0 ** np.array(powers), starts, left_out)
+            strengths = choice.strength * 4.0 ** np.array(powers)
+            found = ridge.path(batch, system, strengths, starts, left_out, goes_on)
             return self._each(
                 "smooth",
                 (replace(fits, setting=f"{choice.settings}, {fits.setting}, by folds") for fits in found),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from tensorhuber._structures.smoothness import Smoothness
 WIDTHS = 1.5, 5.0, 15.0, 45.0
 # Derivatives halved the error on corn spectra. A shorter mode is no spectrum.
 SHORTEST_DIFFERENTIATED = 16
+LARGE_VOLUME = 2**16
 MOST_CLEANINGS = 4
 # A cleaned y carries a trace of the held-out ones. From this share on, that favours weak strengths, so the
 # wrong rows are deleted, at the cost of a decomposition.
@@ -177,6 +179,10 @@ def _ladders(shape: tuple[int, ...], ordered: tuple[bool, ...]) -> Iterator[list
             for width in widths
         ]
 
+    # In a large volume no mode is a spectrum, and a kernel takes seconds.
+    if is_smooth.sum() > 2 and sizes[long] < 2 * sizes[is_smooth].min() and prod(shape) >= LARGE_VOLUME:
+        yield ladder(is_smooth)
+        return
     for modes in [is_smooth, is_long, is_smooth & ~is_long][: 3 if is_smooth.sum() > 1 else 1]:
         yield ladder(modes)
     for derivative in (1, 2) if sizes[long] >= SHORTEST_DIFFERENTIATED else ():

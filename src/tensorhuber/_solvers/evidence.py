@@ -55,10 +55,16 @@ class State:
 
     def at(self, batch: Batch, theta: Array) -> "State":
         """The same fit with other parameters."""
-        form, beta = self.form.with_vector(theta), theta[len(theta) - len(self.beta) :]
-        return replace(
-            self, form=form, beta=beta, fitted=scores(batch.store, form.dense()) + batch.basis @ beta
-        )
+        return self.at_each(batch, [theta])[0]
+
+    def at_each(self, batch: Batch, thetas: list[Array]) -> list["State"]:
+        forms = [self.form.with_vector(theta) for theta in thetas]
+        betas = [theta[len(theta) - len(self.beta) :] for theta in thetas]
+        images = scores(batch.store, np.array([form.dense() for form in forms]))
+        return [
+            replace(self, form=form, beta=beta, fitted=image + batch.basis @ beta)
+            for form, beta, image in zip(forms, betas, images)
+        ]
 
 
 def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple[State, list[State]]:
@@ -129,9 +135,14 @@ class _Descent:
         # Only the prior drives the part of a step that rescales or rotates factors. That part bends the
         # fit, so it is shortened first.
         idle, self._before = self._posterior.solve(self._prior.times(step)), self._objective(state)
-        for self._attempt in range(max(self._attempt - 1, 0), len(SHORTENINGS)):  # noqa: B020
-            length, share = SHORTENINGS[self._attempt]
-            yield state.at(self._batch, theta + length * (step - (1 - share) * idle))
+        # One pass gives the fitted values of three trials for about the cost of one.
+        for first in range(max(self._attempt - 1, 0), len(SHORTENINGS), 3):
+            trials = [
+                theta + length * (step - (1 - share) * idle)
+                for length, share in SHORTENINGS[first : first + 3]
+            ]
+            for self._attempt, trial in enumerate(state.at_each(self._batch, trials), first):  # noqa: B020
+                yield trial
 
     def improves(self, proposal: State) -> bool:
         return self._objective(proposal) <= self._before

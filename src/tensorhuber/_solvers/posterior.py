@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.lapack import dpttrf
+from scipy.linalg.lapack import dpttrf, dpttrs
 
-from tensorhuber import _lapack
 from tensorhuber._algebra import Cholesky, add_to_diagonal, row_squares
 from tensorhuber._arrays import Array, double, host, like
 from tensorhuber._data.designs import Jacobian
@@ -32,9 +31,7 @@ class Chain:
         return self.values * vector - tension + np.roll(tension, 1)
 
     def solve(self, rows: Array) -> Array:
-        out, size = np.array(rows, np.float64, order="C"), len(self.values)
-        _lapack.call("pttrs", size, out.size // size, *self._factored, out, size)
-        return out
+        return dpttrs(*self._factored, rows.T)[0].T
 
     @property
     def log_determinant(self) -> float:
@@ -67,9 +64,14 @@ class Posterior:
         self._is_dual = whole is not None
         if whole is not None:
             designs = double(host(whole[self._rows]))
-            self._spread = prior.solve(designs)
             on_device = double(whole[:0])
-            kernel = like(on_device, self._spread) @ like(on_device, designs).T
+            if prior.links.any():
+                self._spread = prior.solve(designs)
+                kernel = like(on_device, self._spread) @ like(on_device, designs).T
+            else:  # The product of a matrix with itself takes half the time.
+                self._spread = designs / prior.values
+                designs = like(on_device, np.divide(designs, np.sqrt(prior.values), out=designs))
+                kernel = designs @ designs.T
             self._factor = Cholesky.damped(kernel, 1 / weights[self._rows])
         else:
             gram = jacobian.gram(weights)

@@ -51,11 +51,11 @@ class Tiles:
     def coefs(self, duals: Array, variances: Array) -> Array:
         prior, smoothed = self._prior, _smoothed(self._prior, correlations(self._store, duals, stay=True))
         weighted = smoothed * like(smoothed, variances[self._tile])
-        return host(prior.synthesise(prior.cosines(weighted) * prior.spectrum**0.5)).astype(np.float64)
+        return host(prior.synthesise(prior.cosines.coarse(weighted) * prior.spectrum**0.5)).astype(np.float64)
 
 
 def _smoothed(prior: Prior, rows: DeviceArray) -> DeviceArray:
-    return prior.cosines(prior.analyse(rows) * prior.spectrum**0.5, inverse=True)
+    return prior.cosines.coarse(prior.analyse(rows) * prior.spectrum**0.5, inverse=True)
 
 
 class Relevance:

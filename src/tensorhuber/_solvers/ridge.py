@@ -6,14 +6,16 @@ preconditioned by a sketch of XᵀX, in time linear in N.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from tensorhuber._algebra import Cholesky, conjugate_gradients, row_dots, row_squares, submatrix
-from tensorhuber._arrays import Array, DeviceArray, double, host, like, space
-from tensorhuber._data.passes import correlations, covariance_times, scores
+from tensorhuber._arrays import Array, DeviceArray, double, host, is_tensor, like, space
+from tensorhuber._data.passes import correlations, covariance_times, scores, scores_and_back
 from tensorhuber._data.store import Store
 from tensorhuber._solvers.batch import Batch, Fits, Projection
 from tensorhuber._structures.smoothness import Prior
@@ -23,7 +25,8 @@ MOST_KERNEL_ROWS = 5000
 # The kernel and its factors for all folds take about this many bytes an entry.
 KERNEL_BYTES = 60
 SKETCH_ROWS = 256
-MOST_STEPS = 60
+# Conjugate gradients take this many steps in one solve.
+MOST_STEPS, MOST_SOLVES = 8, 30
 # Reweighting stops after this many rounds, or once the fit moves by this share of the noise's variance.
 REWEIGHTINGS, SETTLED = 4, 0.003
 
@@ -47,27 +50,39 @@ class Ridge(ABC):
 
 
 def path(
-    batch: Batch, ridge: Ridge, strengths: Iterable[float], start: Array, left_out: Array | None
+    batch: Batch,
+    ridge: Ridge,
+    strengths: Iterable[float],
+    start: Array,
+    left_out: Array | None,
+    goes_on: Callable[[Array, Array], bool] = lambda *_: True,
 ) -> Iterator[Fits]:
     """Reweighted least squares at each strength in turn, from the fitted values `start`.
 
     A strength is that of least squares with the same shrinkage. Robustness weights come from `left_out`
-    predictions if there are any, and else from each fit's own.
+    predictions if there are any, and else from each fit's own. A solve that has not converged is resumed only
+    if the caller, given the fitted values after and before it, says that it `goes_on`.
     """
     works, fitted = batch.working_at(start, left_out), start
     curvatures = np.array([work.weights.sum() / work.base.sum() for work in works])
     for strength in strengths:
-        for _ in range(REWEIGHTINGS):
+        solved = 0
+        for count in range(MOST_SOLVES):
             ridge.weigh(np.array([work.weights for work in works]), strength * ridge.level * curvatures)
             fits = ridge.solve(np.array([work.targets for work in works]))
-            old, moves, fitted = works[-1], fits.fitted[-1] - fitted[-1], fits.fitted
-            works = [work.moved(eta, left_out) for work, eta in zip(works, fitted)]
+            old, before, fitted = works[-1], fitted, fits.fitted
+            works, solved = (
+                [work.moved(eta, left_out) for work, eta in zip(works, fitted)],
+                solved + fits.converged,
+            )
             is_same = np.array_equal(old.weights, works[-1].weights) and np.array_equal(
                 old.targets, works[-1].targets
             )
-            if is_same or np.mean(moves**2 @ old.weights) < SETTLED * old.weights.sum() * old.loss.scale**2:
+            moves = np.mean((fitted[-1] - before[-1]) ** 2 @ old.weights) / old.weights.sum()
+            is_done = is_same or moves < SETTLED * old.loss.scale**2 or solved == REWEIGHTINGS
+            if is_done := is_done if fits.converged else count > 0 and not goes_on(fitted, before):
                 break
-        yield replace(fits, setting=f"strength {strength:.1g}")
+        yield replace(fits, setting=f"strength {strength:.1g}", converged=is_done)
 
 
 def suits_kernel(store: Store) -> bool:
@@ -116,6 +131,7 @@ class Dual(Ridge):
 
         self._fits: list[KernelFit] = []  # The old factors go before the new ones come.
         self._fits = spread(factor, range(len(weights)))
+        self._resident: tuple[Array, DeviceArray, DeviceArray] | None = None
 
     def solve(self, targets: Array) -> Fits:
         store, prior, (duals, betas) = self._store, self._prior, self._solve(targets)
@@ -127,8 +143,21 @@ class Dual(Ridge):
         )
 
     def step(self, targets: Array, pull: DeviceArray) -> DeviceArray:
-        duals, _ = self._solve(targets - scores(self._store, self._prior.covariance(pull)))
+        image = scores(self._store, self._prior.covariance(pull), stay=is_tensor(pull))
+        duals = self._solve_there(targets, image) if is_tensor(pull) else self._solve(targets - image)[0]
         return self._prior.covariance(correlations(self._store, duals, stay=True) + pull)
+
+    def _solve_there(self, targets: Array, image: DeviceArray) -> DeviceArray:
+        """On a device, one batched product serves all fits, and nothing is transferred."""
+        if self._resident is None or self._resident[0] is not targets:
+            n, xp = self._store.n_samples, space(image)
+            precisions = xp.zeros((len(self._fits), n, n), dtype=image.dtype, device=image.device)
+            for matrix, rows, system in zip(precisions, self._rows, self._fits):
+                places = xp.asarray(rows, device=image.device)
+                matrix[places[:, None], places] = system.precision()
+            self._resident = targets, like(image, targets), precisions
+        _, there, precisions = self._resident
+        return ((there - image).reshape(len(image), -1, image.shape[-1]) @ precisions).reshape(image.shape)
 
     def _solve(self, targets: Array) -> tuple[Array, Array]:
         duals, betas = np.zeros(targets.shape), np.zeros((*targets.shape[:-1], self._basis.shape[1]))
@@ -151,11 +180,14 @@ class Primal(Ridge):
         self._rest = float((rest if prior.gains is None else rest * host(prior.gains) ** 2).mean())
         self.level = float(((self._roots**2).sum(axis=0) + self._rest) @ double(prior.spectrum)) or 1.0
         self._point: DeviceArray = None
+        self._slope: DeviceArray = None
+        self._covariates: DeviceArray = None
         self._image: Array = np.empty(0)
 
     def weigh(self, weights: Array, strengths: Array) -> None:
         self._weights, self._strengths = weights, like(self._store.template, strengths)[:, None]
         self._projections = [Projection(self._basis, row) for row in weights]
+        self._targets: Any = None
         # One preconditioner serves all fits, and the middle ratio keeps any one fold from setting it.
         ratio = float(np.median(strengths / weights.sum(axis=1)))
         self._diagonal = 1 / (self._rest + ratio / double(self._prior.spectrum))
@@ -176,33 +208,46 @@ class Primal(Ridge):
 
     def descent(self) -> tuple[DeviceArray, DeviceArray]:
         prior, self._force = self._prior, self._forces(self._targets - self._image)
-        slope = prior.analyse(correlations(self._store, self._force, stay=True)).reshape(self._point.shape)
-        slope -= self._strengths * (self._by_class(self._point) / prior.spectrum - self._pull).reshape(
-            slope.shape
-        )
+        slope = self._slope.reshape(self._point.shape) - self._strengths * (
+            self._by_class(self._point) / prior.spectrum - self._pull
+        ).reshape(self._point.shape)
         scaled = double(self._by_class(slope)) * self._diagonal
         scaled -= scaled @ self._roots.T @ self._inner @ self._inner.T @ self._roots * self._diagonal
         return slope, like(slope, scaled).reshape(slope.shape)
 
     def curvature(self, directions: DeviceArray) -> Array:
         by_class = self._by_class(directions)
-        self._change = scores(self._store, self._prior.synthesise(by_class))
+        weights = self._weights.reshape(len(by_class), *[1] * (by_class.ndim - 2), -1)
+        self._change, back = scores_and_back(self._store, self._prior.synthesise(by_class), weights)
+        betas = like(back, self._betas(self._change).reshape(len(back), prod(back.shape[1:-1]), -1))
+        self._bend = self._prior.analyse(back).reshape(directions.shape) - (betas @ self._covariates).reshape(
+            directions.shape
+        )
         penalty = row_dots(
             directions * self._strengths, (by_class / self._prior.spectrum).reshape(directions.shape)
         )
         return _totals(self._change * self._forces(self._change)) + penalty
 
     def move(self, directions: DeviceArray, lengths: Array, gains: Array) -> Array:
-        self._point = self._point + like(directions, lengths)[:, None] * directions
+        steps = like(directions, lengths)[:, None]
+        self._point, self._slope = self._point + steps * directions, self._slope - steps * self._bend
         self._image = self._image + (self._change.T * lengths).T
         return gains <= 2e-4 * _totals(self._force * (self._targets - self._image))
 
     def _descend(self, targets: Array, pull: DeviceArray, steps: int) -> bool:
-        self._targets, self._pull = targets, pull
+        is_new, self._targets, self._pull = targets is not self._targets, targets, pull
         if self._point is None:
-            width = targets[0, ..., 0].size * self._store.n_cells
+            width = targets[0, ..., 0].size * len(self._prior.spectrum)
             self._point = like(self._store.template, np.zeros((len(targets), width)))
             self._image = np.zeros(targets.shape)
+        if (
+            is_new
+        ):  # From here on, the pass that measures a direction also tells how the slope changes along it.
+            forces = self._forces(targets - self._image).reshape(len(targets), -1, targets.shape[-1])
+            rows = np.concatenate([forces, self._weights[:, None] * self._basis.T], axis=1)
+            found = self._prior.analyse(correlations(self._store, rows, stay=True))
+            self._slope = found[:, : forces.shape[1]].reshape(self._point.shape)
+            self._covariates = found[:, forces.shape[1] :]
         return conjugate_gradients(self, steps)
 
     def _by_class(self, rows: DeviceArray) -> DeviceArray:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
+from math import ceil, prod
 
 import numpy as np
 from scipy.fft import dct, dctn, idctn
@@ -11,30 +12,45 @@ from tensorhuber._arrays import Array, DeviceArray, along, host, is_tensor, like
 
 # Up to this length a matrix product beats the fast transform.
 LONGEST_MATRIX = 256
+# A smooth prior on far more cells keeps about this many of the lowest waves, which is still many for each
+# sample.
+MOST_WAVES = 2**16
 
 
 class Cosines:
-    """The orthonormal cosine transform of (..., cells) along the `chosen` modes."""
+    """The cosine transform of (..., cells) along the `chosen` modes, to the `kept` lowest waves."""
 
-    def __init__(self, shape: tuple[int, ...], chosen: list[bool], template: DeviceArray) -> None:
-        self._shape, self.is_identity = shape, not any(chosen)
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        chosen: list[bool],
+        template: DeviceArray,
+        kept: tuple[int, ...] | None = None,
+    ) -> None:
+        self._shape, self.kept, self.is_identity = shape, kept or shape, not any(chosen)
+        self._chosen, self._template = chosen, template
         # A device has no fast transform, and multiplies quickly.
         longest = LONGEST_MATRIX * (16 if is_tensor(template) else 1)
         self._long = [d + 1 for d, size in enumerate(shape) if chosen[d] and size > longest]
         matrices = [
-            _matrix(size) if use and 1 < size <= longest else None for use, size in zip(chosen, shape)
+            _matrix(size)[:count] if use and 1 < size <= longest else None
+            for use, size, count in zip(chosen, shape, self.kept)
         ]
         self._forward = [None if matrix is None else like(template, matrix) for matrix in matrices]
         self._backward = [None if matrix is None else like(template, matrix.T.copy()) for matrix in matrices]
 
     def __call__(self, rows: DeviceArray, inverse: bool = False) -> DeviceArray:
-        flat = along(
-            self._backward if inverse else self._forward, rows.reshape(-1, rows.shape[-1]), self._shape
-        )
+        matrices, shape = (self._backward, self.kept) if inverse else (self._forward, self._shape)
+        flat = along(matrices, rows.reshape(-1, rows.shape[-1]), shape)
         if self._long:
             tensors = host(flat).reshape(-1, *self._shape)
             flat = like(flat, (idctn if inverse else dctn)(tensors, axes=self._long, norm="ortho"))
-        return flat.reshape(rows.shape)
+        return flat.reshape(*rows.shape[:-1], -1)
+
+    @cached_property
+    def coarse(self) -> "Cosines":
+        """The transform on the coarsest grid that holds the kept waves."""
+        return self if self.kept == self._shape else Cosines(self.kept, self._chosen, self._template)
 
 
 @lru_cache(maxsize=8)
@@ -75,14 +91,17 @@ class Prior:
     ) -> "Prior":
         """A Matérn spectrum along each mode. `power` is each cell's variance."""
         orders = [settings.derivative * (mode == settings.mode) for mode in range(len(shape))]
+        kept = shape
+        if prod(shape) > 2 * MOST_WAVES and all(settings.widths) and max(shape) <= LONGEST_MATRIX:
+            kept = tuple(ceil(size * (MOST_WAVES / prod(shape)) ** (1 / len(shape))) for size in shape)
         spectra = [
-            _frequencies(size) ** order * (1 + width**2 * _frequencies(size) / 3) ** -(3 + order)
-            for size, width, order in zip(shape, settings.widths, orders)
+            (_frequencies(size) ** order * (1 + width**2 * _frequencies(size) / 3) ** -(3 + order))[:count]
+            for size, width, order, count in zip(shape, settings.widths, orders, kept)
         ]
         spectrum = reduce(np.multiply.outer, spectra).ravel()
         spectrum = np.maximum(spectrum / spectrum.max(), 1e-12)
         cosines = Cosines(
-            shape, [bool(width or order) for width, order in zip(settings.widths, orders)], template
+            shape, [bool(width or order) for width, order in zip(settings.widths, orders)], template, kept
         )
         gains = None
         if settings.standardised and power.any():

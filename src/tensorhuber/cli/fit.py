@@ -131,7 +131,7 @@ def _estimator(options: Namespace, study: Study) -> Any:
         given["mask"] = study.read_mask(given["mask"])
     if "unordered" in given:
         given["unordered"] = tuple(int(mode) if mode.isdecimal() else mode for mode in given["unordered"])
-    find_device(options.device, None)
+    find_device(options.device, study.samples)
     return model.set_params(**given, random_state=options.seed, verbose=options.verbose)
 
 

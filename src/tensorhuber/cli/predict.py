@@ -66,19 +66,18 @@ def _require_free(path: Path, overwrite: bool) -> None:
 def _columns(model: Any, samples: Samples, level: float) -> dict[str, Any]:
     schema, verdicts = model.schema_ or {}, {"verdict": "not screened"}
     if hasattr(model, "diagnose"):
-        table = model.diagnose(samples)
+        # One reading serves all columns, for screening is most of the cost.
+        reading = model._read(samples, variances=not hasattr(model, "classes_"))
+        reading.warn()
+        table = model._table(reading, None)[0]
         verdicts = dict(table[["verdict", *DISTANCES]].items())
-    if hasattr(model, "classes_"):
-        return {
-            "prediction": table["prediction"],
-            **probability_columns(model, model.predict_proba(samples)),
-            **verdicts,
-        }
-    predictions = model.predict(samples)
-    if hasattr(model, "predict_interval"):
-        lower, upper = np.moveaxis(model.predict_interval(samples, level), -1, 0)
+        if hasattr(model, "classes_"):
+            chances = probability_columns(model, model._probabilities(reading.eta))
+            return {"prediction": table["prediction"], **chances, **verdicts}
+        predictions = model._expected(reading.eta)
+        lower, upper = np.moveaxis(model._interval(reading, level), -1, 0)
     else:  # The paper's estimator has only the errors of the fit's cross-validation, if that ran.
-        half = np.quantile(schema.get("errors", [np.nan]), level)
+        predictions, half = model.predict(samples), np.quantile(schema.get("errors", [np.nan]), level)
         lower, upper = predictions - half, predictions + half
     names = schema.get("responses") or [str(k) for k in range(predictions[0].size)]
     return {**response_columns(names, prediction=predictions, lower=lower, upper=upper), **verdicts}

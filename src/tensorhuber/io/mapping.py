@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from tqdm import tqdm
 
 from tensorhuber._arrays import Array
 from tensorhuber._data.samples import Samples
 from tensorhuber._estimators import checks
-from tensorhuber._estimators.verdicts import VERDICTS, Reading, verdict_codes
+from tensorhuber._estimators.verdicts import COLOURS, VERDICTS, Reading, verdict_codes
 from tensorhuber._formats import files, raster
 from tensorhuber._formats.image import Geometry, Stream
 from tensorhuber._formats.scene import TILE, Scene, date_of, opened, windows_of
@@ -23,7 +22,6 @@ from tensorhuber._threads import own_threads
 from tensorhuber.io.scenes import open_scene
 from tensorhuber.io.staging import protect, replacing_file
 from tensorhuber.io.study import Location
-from tensorhuber.plotting._common import COLOURS
 
 TILE_CELLS = 2**22
 # The days by which a date may differ from the model's in the year: Landsat's time between visits.
@@ -119,6 +117,10 @@ def class_codes(model: Any) -> Array:
 
 def class_colours(model: Any) -> list[tuple[int, ...]]:
     """Those of the raster of labels, if it had any."""
+    from matplotlib import (
+        colormaps,
+    )  # It takes a while to import, and predictions for a table do not need it.
+
     own = ((model.schema_ or {}).get("scene") or {}).get("colours", {})
     count = len(model.classes_)
     usual = (

@@ -1,4 +1,4 @@
-"""Colours, axes and labels that all figures share."""
+"""Axes and labels that all figures share."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,15 +10,6 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from tensorhuber._arrays import Array
 
 MOST_NAMES = 160
-COLOURS = {
-    "ok": "#8c96a3",
-    "filled": "#2a9d8f",
-    "repaired": "#1f6fb2",
-    "unusual": "#8e5bb5",
-    "out of domain": "#5b3a8e",
-    "outlier": "#e08a00",
-    "rejected": "#c62828",
-}
 
 
 def fitted(model: Any, name: str) -> Any:

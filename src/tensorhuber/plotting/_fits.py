@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from sklearn.metrics import roc_curve
 
 from tensorhuber._arrays import Array
+from tensorhuber._estimators.verdicts import COLOURS
 from tensorhuber._screening.domain import CUTOFF
-from tensorhuber.plotting._common import COLOURS, canvas, fitted, text
+from tensorhuber.plotting._common import canvas, fitted, text
 
 
 def predicted_against_observed(

@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from tensorhuber._arrays import Array
-from tensorhuber.plotting._common import COLOURS, canvas, fitted, label, named_axes, text
+from tensorhuber._estimators.verdicts import COLOURS
+from tensorhuber.plotting._common import canvas, fitted, label, named_axes, text
 
 MOST_SLICES = 12
 MOST_PROFILES = 8
