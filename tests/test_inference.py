@@ -180,3 +180,19 @@ def test_nibabels_images_and_a_mask_on_a_finer_grid(tmp_path):
     assert_allclose(load(tmp_path / "model.npz").predict(flipped), model.predict(values), atol=1e-6)
     clusters = significance_map(volumes, target, mask).clusters
     assert clusters.loc[0, ["x (mm)", "y (mm)", "z (mm)"]].tolist() == (AFFINE @ [1, 2, 3, 1])[:3].tolist()
+
+
+def test_codes_are_no_quantities():
+    rng, site = np.random.default_rng(0), np.arange(72) % 12
+    offsets = 3 * rng.normal(size=12)[site]
+    images = rng.normal(size=(72, 5)) + offsets[:, None]
+    assert significance_map(Samples(images, confounds=site), offsets + rng.normal(size=72)).clusters.empty
+    codes = pd.Series(site % 3, dtype="category")
+    assert len(significance_map(rng.normal(size=(72, 5)) + 2 * (site % 3 == 1)[:, None], codes).clusters) == 1
+
+
+def test_classes_that_a_fold_cannot_learn_are_named():
+    labels = np.where(np.arange(150) == 0, "rare", np.where(y > 0, "ill", "well"))
+    assert "rare" in evaluate(TensorClassifier("smooth"), X, labels, cv=2).notes[0]
+    with pytest.raises(ValueError, match="fewer than two classes"):
+        evaluate(TensorClassifier("smooth"), X, labels == "rare")

@@ -175,3 +175,24 @@ def test_mistakes_are_named(tmp_path, scene):
     for cause, arguments in cases.items():
         with pytest.raises(ValueError, match=cause):
             read_scene(*arguments)
+
+
+def test_a_field_for_each_class_stays_whole_and_is_learned(tmp_path, scene):
+    labels = np.zeros(KINDS.shape, np.uint8)
+    for kind in range(3):
+        row, column = 8 * np.argwhere(kind == FIELDS)[-kind]
+        labels[row + 1 : row + 7, column + 1 : column + 7] = kind + 1
+    study = read_scene(scene, write_raster(tmp_path / "y.tif", labels), window=3)
+    assert len(set(study.samples.groups)) == 3
+    with pytest.warns(UserWarning, match="only one group"):
+        assert TensorClassifier("smooth").fit(study.samples, study.y).score(study.samples, study.y) == 1
+    far = write_raster(
+        tmp_path / "far.tif", labels, transform=PLACE["transform"] @ rasterio.Affine.translation(99, 0)
+    )
+    with pytest.raises(ValueError, match="outside the scene"):
+        read_scene(scene, tmp_path / "y.tif", clouds=far)
+
+
+def test_labels_that_are_partly_numbers(tmp_path, scene):
+    fields = polygons(tmp_path / "a.geojson", names=np.array(["1", "2", "3a"]))
+    assert set(read_scene(scene, fields, "crop", task="classification").y) == {"1", "2", "3a"}

@@ -116,6 +116,8 @@ def test_a_file_for_each_sample_beside_its_table(tmp_path):
         ("fat,1,2,3\n1,2,3,4\n" + "2,3,4,5\n" * 50 + "1,2,3,4,5\n", "row 53 has 5 cells"),
         ("fat,a,b,c\n1,2,3,4\n", "no columns named by wavelength"),
         ("fat,a1,a2,a3,b1,b2,b3\n1,2,3,4,5,6,7\n", "two sets"),
+        ("fat,1,2,3,4,2023\n1,2,3,4,5,6\n", "'2023' is named like a wavelength"),
+        ("tube,fat,1,2,3\na,1,2,3,4\nb,1,,,\n", "no spectrum for b"),
         ("fat,1,2,2.0\n1,2,3,4\n", "wavelength 2 twice"),
     ],
 )

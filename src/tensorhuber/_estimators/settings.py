@@ -30,6 +30,7 @@ from tensorhuber._selection.search import Plan
 from tensorhuber._solvers.penalised import PENALTIES, Penalty
 from tensorhuber._structures.nuisance import absorbs
 
+LONE_SHARE = 1 / 3
 FEWEST_SAMPLES = 4
 MOST_RANK = 100
 
@@ -127,8 +128,16 @@ def with_copies_grouped(
     # A group with a coefficient of its own cannot be held out, and has nothing left to be recognised by.
     if absorbs(np.hstack([data.Z, data.confounds]), checks.group_codes(data.samples)):
         return replace(data, samples=data.samples.grouped(None))
-    if data.samples.groups is not None:
-        return data
+    if (groups := checks.group_codes(data.samples)) is not None:
+        homes = None if labels is None else np.bincount(np.unique([labels, groups], axis=1)[0])
+        if homes is None or np.mean(homes[labels] == 1) < LONE_SHARE or not groups.any():
+            return data
+        # Holding out a class's only group would show that nothing can be learned.
+        warnings.warn(
+            "Many samples are of a class with only one group, so tuning did not keep groups whole.",
+            stacklevel=4,
+        )
+        return replace(data, samples=data.samples.grouped(None))
     if (groups := near_copies(data.samples, outside, labels)) is None:
         return data
     warnings.warn(copies_note(groups), stacklevel=4)

@@ -77,6 +77,12 @@ class Scene:
                 raise ValueError(
                     f"{path} has no CRS, and not the scene's {self.shape} pixels. Georeference it."
                 )
+            box = needed("rasterio.warp", "io", "Scenes").transform_bounds(file.crs, self.crs, *file.bounds)
+            corners = np.array(~self.transform @ (np.array(box[::2]), np.array(box[1::2])))[::-1]
+            if (corners.max(axis=1) <= 0).any() or (corners.min(axis=1) >= self.shape).any():
+                raise ValueError(
+                    f"{path} lies outside the scene, {self.paths[0].name}. Check its tile and its CRS."
+                )
             grid = {
                 "crs": self.crs,
                 "transform": self.transform,

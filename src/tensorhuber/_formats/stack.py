@@ -60,6 +60,8 @@ def on_grid(source: Any, shape: tuple[int, ...], geometry: Geometry | None) -> A
     if values.ndim == 3 <= len(shape) and "voxel grid" in own.grid.keys() & geometry.grid.keys():
         if values.shape != shape[:3] or own.difference(geometry):
             values, own = nifti.resampled(Image(values, own), shape, geometry), geometry
+            if not values.any():
+                raise ValueError(f"{path} is zero wherever the images lie. Register it to their space.")
     elif values.shape != shape and values.shape[:-1] == shape[:2] and dict(own.axes[-1:]) == {"band": None}:
         values = values[..., :3].mean(axis=-1)
     if values.shape == shape[: values.ndim]:

@@ -211,6 +211,7 @@ def cross_validate(
 ) -> list[Evaluation]:
     """One for each response. `done` is called after each fold."""
     classes, confounds = np.unique(y) if is_classifier(model) else None, checks.confounds_of(samples)
+    unseen = [] if classes is None else _unseen_classes(y, split)
     predictions, diagnosis = _held_out(model, samples.grouped(split.units), y, classes, split, done)
     folds = np.full(len(y), -1)
     for fold, test in enumerate(split.tests):
@@ -236,15 +237,29 @@ def cross_validate(
             p = _p_value(model, design, Y, split, n_permutations, random_state) if n_permutations else np.nan
             gain, error = measures.gain("model", "covariates", units), measures.error("covariates")
             # The test looks at the centre of y, which says nothing of a far quantile.
-            helps = gain[1] > TRIVIAL * error and (bool(level) or not p > LEVEL)
+            is_tested_too = not level and 1 / (1 + n_permutations) <= LEVEL
+            helps = gain[1] > TRIVIAL * error and (p <= LEVEL or not is_tested_too)
             verdict = "help" if helps else "add nothing" if gain[2] <= SMALL * error else "cannot tell"
-            notes = _advice(measures, units)
+            notes = unseen + _advice(measures, units)
             evaluations.append(
                 Evaluation(
                     split, own["model"], folds, gain, p, verdict, notes, diagnosis, measures, samples.groups
                 )
             )
     return evaluations
+
+
+def _unseen_classes(y: Array, split: Split) -> list[str]:
+    """A note on the classes that some fold tests but cannot learn."""
+    unseen = sorted({str(label) for train, test in split.pairs for label in np.setdiff1d(y[test], y[train])})
+    if any(len(np.unique(y[train])) < 2 for train, _ in split.pairs):
+        raise ValueError(
+            f"Of the {split.name}, one leaves fewer than two classes to train on. "
+            "Each class needs several samples, in groups or fields that lie apart."
+        )
+    return [f"Some fold had no training sample of {', '.join(unseen)}, which lowers the scores."] * bool(
+        unseen
+    )
 
 
 def _held_out(

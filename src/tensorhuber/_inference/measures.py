@@ -53,7 +53,8 @@ class NumberMeasures(Measures):
 
         def adjusted(values: Array) -> Array:
             explained = values - adjust.robustly(values) if confounds.size else np.zeros(1)
-            return values - explained + explained.mean()
+            # Only a quantile has a level of its own to keep.
+            return values - explained + explained.mean() * bool(level)
 
         self.predictions, self._y, self._level = predictions, adjusted(y), level
         self._errors = {name: adjusted(y - values) for name, values in predictions.items()}

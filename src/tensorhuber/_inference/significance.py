@@ -67,7 +67,7 @@ def significance_map(
     mask, unordered
         As for `TensorRegressor`. A cluster does not extend along an unordered mode.
     task : {"regression", "classification"}, optional
-        By default text and two values are classes.
+        By default text, a categorical and two values are classes.
     time : array of shape (N,), optional
         For a time series, which is then shifted and not shuffled.
 
@@ -108,6 +108,7 @@ def significance_map(
 
 def response_rows(samples: Samples, y: Any, task: str | None) -> Array:
     """y as `Null` takes it."""
+    task = task or ("classification" if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) else None)
     y = np.asarray(host(y))
     if y.shape[1:] not in ((), (1,)) or not y.ndim:
         raise ValueError(f"y has shape {y.shape}. Give one number or label for each sample.")

@@ -49,5 +49,17 @@ def absorbs(columns: Array, groups: Array | None) -> bool:
     return bool(np.allclose(design @ np.linalg.lstsq(design, levels)[0], levels, atol=1e-6))
 
 
+def may_be_codes(column: Array) -> bool:
+    """Whether it is whole numbers that recur, but gets no indicators."""
+    return _recurs(column) and not _is_discrete(column)
+
+
+def _recurs(column: Array) -> bool:
+    return not (column % 1).any() and 3 * len(np.unique(column)) <= len(column)
+
+
 def _is_discrete(column: Array) -> bool:
-    return len(np.unique(column)) <= max(len(column) // SAMPLES_A_LEVEL, 3)
+    """It has few values, or counts off its groups from zero or one."""
+    values = np.unique(column)
+    is_count = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    return len(values) <= max(len(column) // SAMPLES_A_LEVEL, 3) or bool(is_count and _recurs(column))

@@ -81,7 +81,8 @@ def from_stack(
 ) -> Paired:
     if rows is None:
         X, geometry = stack.images(None, *layout)
-        ids = matching.file_ids([stack.path]) if X.shape[0] == 1 else stack.own_ids(X.shape[0])
+        ids = stack.own_ids(X.shape[0])
+        ids = matching.file_ids([stack.path]) if ids == ["0"] else ids
         return Paired(X, geometry, None, ids)
     places, length = np.array(usable), len(rows)
     if named := is_apart and stack.ids_for(rows, id):

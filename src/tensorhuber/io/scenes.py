@@ -151,7 +151,7 @@ def _response(found: Labels, responses: list[str], task: str | None, notes: list
     count = len(y)
     if found.table:
         rows, places = np.unique(y, return_inverse=True)
-        is_numeric = all(found.table.is_numeric(name) for name in responses)
+        is_numeric = all(found.table.is_numeric(name, task == "classification") for name in responses)
         y, count = (
             response_of(
                 found.table.take(rows.tolist()), responses, "regression" if is_numeric else task, [], np.inf
@@ -188,11 +188,7 @@ def _thinned(classes: Array, count: int) -> Array:
 def _apart(pixels: Array, fields: Array | None, window: int) -> Array:
     """Groups of whole fields or else of blocks, each merged with those whose windows overlap its own most."""
     most = LARGEST_GROUP * len(pixels)
-    if (
-        fields is None
-        or len(np.unique(fields)) < 1 / LARGEST_GROUP / 2
-        or np.median(np.bincount(fields)[fields]) < 3
-    ):
+    if fields is None or not np.ptp(fields) or np.median(np.bincount(fields)[fields]) < 3:
         side = max(np.sqrt(np.prod(np.ptp(pixels, axis=0) + 1) / N_BLOCKS), window)
         fields = np.unique((pixels - pixels.min(axis=0)) // side, axis=0, return_inverse=True)[1].ravel()
     sizes, groups = np.bincount(fields), DisjointSet(np.unique(fields).tolist())

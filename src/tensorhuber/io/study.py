@@ -17,6 +17,7 @@ from tensorhuber._formats import files
 from tensorhuber._formats.image import Geometry, Image
 from tensorhuber._formats.scene import Scene
 from tensorhuber._formats.stack import FileStack, check_match, on_grid
+from tensorhuber._structures.nuisance import may_be_codes
 from tensorhuber.io import matching, pairing
 from tensorhuber.io.encoding import encode, learn_encoding
 from tensorhuber.io.stacked import StackedFile
@@ -223,6 +224,23 @@ def read_study(
                 "a group that is held out has no coefficient of its own."
             )
         categorical = categorical + [name for name in confounds if tidy(name) == tidy(groups)]
+    for name in confounds if rows else ():
+        if (
+            rows
+            and tidy(name) not in map(tidy, categorical)
+            and rows.is_numeric(name)
+            and may_be_codes(rows.numbers(name))
+        ):
+            notes.append(
+                f"The confound {name!r} is taken for a quantity. If it holds codes, add --categorical."
+            )
+    if isinstance(stack, WideFile) and model is None:
+        is_empty = np.isnan(X if found.chosen is None else X[found.chosen]).all(axis=1)
+        if is_empty.any():
+            raise ValueError(
+                f"{stack.path} has no spectrum for {matching.listed(np.array(found.ids)[is_empty])}. Remove "
+                f"those samples."
+            )
     encoding = (
         schema["encoding"]
         if model is not None
@@ -273,7 +291,7 @@ def response_of(
         raise ValueError(f"task={task!r} is not valid: task must be 'regression' or 'classification'.")
     if len(names) > 1 and task == "classification":
         raise ValueError("A classifier takes one response. Name one column.")
-    if len(names) > 1 or task == "regression" or rows.is_numeric(names[0]):
+    if len(names) > 1 or task == "regression" or rows.is_numeric(names[0], task == "classification"):
         y = (
             rows.numbers(names[0])
             if len(names) == 1

@@ -64,10 +64,10 @@ class Table:
         marks = MISSING - DASHES if any(map(GRADE.fullmatch, set(cells))) else MISSING
         return np.array([cell in marks for cell in cells], bool)
 
-    def is_numeric(self, name: str) -> bool:
-        """Whether most of the column is numbers. Then its other cells are mistakes, and no categories."""
+    def is_numeric(self, name: str, wholly: bool = False) -> bool:
+        """Whether most, or all, of the column is numbers. Then any other cell is a mistake."""
         cells = list(compress(self.text(name), ~self.missing(name)))
-        return 2 * sum(
+        return (2 - wholly) * sum(
             np.isfinite(as_number(cell, ".")) or np.isfinite(as_number(cell, ",")) for cell in cells
         ) >= len(cells)
 

@@ -23,10 +23,12 @@ from tensorhuber.io.stacked import StackedFile
 from tensorhuber.io.tables import Table, parse_table, read_table
 
 FEWEST_WAVELENGTHS = 3
+# In usual steps, from the last wavelength to the one before.
+FARTHEST_STEP = 20
 # This many characters and three more lines show the header, the separator and the decimal mark.
 HEAD = re.compile(r"(?s).{0,32768}(?:[^\r\n]*(?:\r\n?|\n|$)){4}")
 DOUBTS = pd.errors.ParserWarning, pd.errors.DtypeWarning
-NAMES_OF_IDS = "", "sample", "sample id", "sample_id", "sample name", "name"
+NAMES_OF_IDS = "", "id", "ids", "sample", "sample id", "sample_id", "sample name", "name"
 
 
 class WideFile(StackedFile):
@@ -54,11 +56,22 @@ class WideFile(StackedFile):
             ids = [head.names[place] for place in places[1:]]
             self._rows = Table(str(path), ["id"], [ids], [place + 1 for place in places[1:]])
         self._image = image
+        self._ids: list[str] = []
         self.variables = {name: np.array(cells) for name, cells in zip(self._rows.names, self._rows.columns)}
-        for name, cells in self.variables.copy().items():
-            is_distinct = len(set(cells)) == len(cells)
-            if is_distinct and tidy(name) not in map(tidy, wanted) and tidy(name) in NAMES_OF_IDS:
-                self.variables.setdefault("id", cells)
+        # The ids are in a column of such a name, or else in the first of text.
+        for name in sorted(
+            self._rows.names, key=lambda name: (not name, tidy(name) not in NAMES_OF_IDS)[::-1]
+        ):
+            cells = self.variables[name]
+            is_free = len(set(cells)) == len(cells) and tidy(name) not in map(tidy, wanted)
+            if is_free and (
+                tidy(name) in NAMES_OF_IDS
+                or not replace(self._rows, names=[""], columns=[list(cells)]).is_numeric("")
+            ):
+                self._ids = self._ids or cells.tolist()
+
+    def own_ids(self, length: int) -> list[str]:
+        return self._ids or super().own_ids(length)
 
     def table(self, names: Sequence[str]) -> Table:
         return self._rows
@@ -111,6 +124,16 @@ def _wavelengths(head: Table, wanted: Sequence[str]) -> dict[int, float]:
             f"{head.source} has two sets of wavelengths, named like {first!r} and like {other!r}. "
             "Name them alike, or keep one."
         )
+    # A year or an id among the names would pass for a wavelength, and its column for part of the spectrum.
+    order = sorted(largest, key=largest.__getitem__)
+    steps = np.diff([largest[place] for place in order])
+    for end in (0, -1):
+        if steps[end] > FARTHEST_STEP * np.median(steps) > 0:
+            raise ValueError(
+                f"{head.source}: column {head.names[order[end]]!r} is named like a wavelength, but lies far "
+                f"from "
+                "the others. Rename it or remove it."
+            )
     return largest
 
 
