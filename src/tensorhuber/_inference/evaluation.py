@@ -176,18 +176,15 @@ def evaluate(
 
 
 def _with_group_effects_as_confounds(samples: Samples) -> tuple[Samples, list[str]]:
-    """A covariate that varies in just one group has no coefficient when that group is held out."""
+    """A covariate that varies in just one group has no coefficient when that group is held out.
+
+    Nor does the group's own code say anything of a new group.
+    """
     groups, Z = checks.group_codes(samples), checks.covariates_of(samples)
     if groups is None or not Z.size:
         return samples, []
     is_moved = np.array([len(np.unique(groups[column != 0])) == 1 for column in Z.T])
-    is_moved |= [
-        np.unique([column, groups], axis=1).shape[1]
-        == groups.max() + 1
-        == len(np.unique(column))
-        < len(Z) / 10
-        for column in Z.T
-    ]
+    is_moved |= [np.array_equal(column, samples.groups) for column in Z.T]
     if not is_moved.any():
         return samples, []
     names = np.array(samples.covariate_names or [f"column {place}" for place in range(Z.shape[1])])[is_moved]

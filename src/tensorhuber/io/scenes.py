@@ -19,7 +19,8 @@ from tensorhuber._formats.scene import Scene, Windows, date_of
 from tensorhuber.io import matching
 from tensorhuber.io.encoding import encode, learn_encoding
 from tensorhuber.io.labels import Labels, patches, read_labels
-from tensorhuber.io.study import Location, Names, Study, as_names, response_of
+from tensorhuber.io.roles import response_of
+from tensorhuber.io.study import Location, Names, Study, as_names
 
 WIDEST_WINDOW = 31
 # A thinned class keeps at least this many pixels.

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from itertools import combinations
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,7 @@ from tensorhuber._formats import files
 from tensorhuber._formats.image import Geometry, Image
 from tensorhuber._formats.scene import Scene
 from tensorhuber._formats.stack import FileStack, check_match, on_grid
-from tensorhuber._structures.nuisance import may_be_codes
-from tensorhuber.io import matching, pairing
+from tensorhuber.io import matching, pairing, roles
 from tensorhuber.io.encoding import encode, learn_encoding
 from tensorhuber.io.stacked import StackedFile
 from tensorhuber.io.staging import protect
@@ -27,7 +25,6 @@ from tensorhuber.io.wide import WideFile
 
 Location = str | PathLike[str]
 Names = str | Sequence[str]
-MOST_CODES = 20
 
 
 @dataclass(frozen=True)
@@ -154,12 +151,7 @@ def read_study(
                 "Name the table with --table and its column to predict with --response, "
                 "or give a file with arrays X and y."
             )
-        roles = {"response": responses, "covariate": covariates, "confound": confounds}
-        for one, other in combinations(roles, 2):
-            if both := set(map(tidy, roles[one])) & set(map(tidy, roles[other])):
-                raise ValueError(
-                    f"{both.pop()!r} is both a {one} and a {other}. Remove it from the {other}s."
-                )
+        roles.require_apart(response=responses, covariate=covariates, confound=confounds)
     else:
         covariates = list(schema["encoding"])
         if covariates and not (table or own):
@@ -215,32 +207,12 @@ def read_study(
             "the model",
         )
 
-    if rows and groups and model is None:
-        rows.require(groups)
-        for name in [name for name in covariates if _names_groups(rows, name, groups, categorical)]:
-            covariates, confounds = [other for other in covariates if other != name], [*confounds, name]
-            notes.append(
-                f"{name!r} was treated as a confound, not a covariate: "
-                "a group that is held out has no coefficient of its own."
-            )
-        categorical = categorical + [name for name in confounds if tidy(name) == tidy(groups)]
-    for name in confounds if rows else ():
-        if (
-            rows
-            and tidy(name) not in map(tidy, categorical)
-            and rows.is_numeric(name)
-            and may_be_codes(rows.numbers(name))
-        ):
-            notes.append(
-                f"The confound {name!r} is taken for a quantity. If it holds codes, add --categorical."
-            )
+    if rows and model is None:
+        covariates, confounds, categorical = roles.settled(
+            rows, covariates, confounds, categorical, groups, notes
+        )
     if isinstance(stack, WideFile) and model is None:
-        is_empty = np.isnan(X if found.chosen is None else X[found.chosen]).all(axis=1)
-        if is_empty.any():
-            raise ValueError(
-                f"{stack.path} has no spectrum for {matching.listed(np.array(found.ids)[is_empty])}. Remove "
-                f"those samples."
-            )
+        stack.require_spectra(found.chosen, found.ids)
     encoding = (
         schema["encoding"]
         if model is not None
@@ -256,7 +228,9 @@ def read_study(
         encode(rows, learn_encoding(rows, confounds, categorical)) if rows else None,
     )
     y, task = (
-        response_of(rows, responses, task, notes) if rows and responses else (None, task or "regression")
+        roles.response_of(rows, responses, task, notes)
+        if rows and responses
+        else (None, task or "regression")
     )
     sources = X.paths if isinstance(X, FileStack) else places
     samples.geometry = geometry
@@ -276,46 +250,6 @@ def read_study(
     )
 
 
-def _names_groups(rows: Table, name: str, groups: str, categorical: list[str]) -> bool:
-    """Whether it is the groups' column, or has categories that each lie within one group."""
-    if rows.is_numeric(name) and tidy(name) not in map(tidy, [groups, *categorical]):
-        return False
-    return len(set(zip(rows.labels(name), rows.labels(groups)))) == len(set(rows.labels(name)))
-
-
-def response_of(
-    rows: Table, names: list[str], task: str | None, notes: list[str], share: float = 0.5
-) -> tuple[Array, str]:
-    """There may be a class for this `share` of the rows."""
-    if task not in (None, "regression", "classification"):
-        raise ValueError(f"task={task!r} is not valid: task must be 'regression' or 'classification'.")
-    if len(names) > 1 and task == "classification":
-        raise ValueError("A classifier takes one response. Name one column.")
-    if len(names) > 1 or task == "regression" or rows.is_numeric(names[0], task == "classification"):
-        y = (
-            rows.numbers(names[0])
-            if len(names) == 1
-            else np.column_stack([rows.numbers(name) for name in names])
-        )
-        count = len(np.unique(y))
-        if task is None and y.ndim == 1 and 2 < count <= min(MOST_CODES, len(y) / 2) and not (y % 1).any():
-            notes.append(
-                f"{names[0]!r} has only {count} whole values, and is taken for a number. "
-                "If they are codes of classes, add --task classification."
-            )
-        if task == "regression" or y.ndim > 1 or (task is None and count != 2):
-            return y, "regression"
-        if (y == y.round()).all():
-            return y.astype(int), "classification"
-    labels = rows.labels(names[0])
-    if len(set(labels)) > max(len(rows) * share, 2):
-        raise ValueError(
-            f"{rows.source}: column {names[0]!r} has too many values for classes, "
-            f"such as {str(labels[0])!r}. For numbers, leave out --task and any units."
-        )
-    return labels, "classification"
-
-
 def _schema_of(model: Any) -> dict[str, Any]:
     """A model that was fitted to arrays knows only its covariates' names, if those."""
     if model is None or model.schema_:
@@ -329,7 +263,8 @@ def _stack(path: Path, named: list[str], rows: Table | None, model: Any) -> Stac
     """The samples in one file, or None if it is one sample's spectrum."""
     if files.suffix_of(path) not in files.TEXTS:
         return StackedFile(path)
-    if model is not None:
+    # Only a file that is small enough for one spectrum is tried as one.
+    if model is not None and path.stat().st_size < 2**16 + 64 * model.ignored_.size:
         with suppress(ValueError):
             if files.open_image(path).values.shape == model.ignored_.shape:
                 return None

@@ -19,6 +19,7 @@ from tensorhuber._formats.cells import MISSING, as_number, wavelength_parts
 from tensorhuber._formats.image import Geometry
 from tensorhuber._formats.sheets import grids_of, is_workbook, read_text
 from tensorhuber._formats.spectra import in_order
+from tensorhuber.io.matching import listed
 from tensorhuber.io.stacked import StackedFile
 from tensorhuber.io.tables import Table, parse_table, read_table
 
@@ -69,6 +70,13 @@ class WideFile(StackedFile):
                 or not replace(self._rows, names=[""], columns=[list(cells)]).is_numeric("")
             ):
                 self._ids = self._ids or cells.tolist()
+
+    def require_spectra(self, chosen: Array | None, ids: list[str]) -> None:
+        is_empty = np.isnan(self._image.values).all(axis=1)[slice(None) if chosen is None else chosen]
+        if is_empty.any():
+            raise ValueError(
+                f"{self.path} has no spectrum for {listed(np.array(ids)[is_empty])}. Remove those."
+            )
 
     def own_ids(self, length: int) -> list[str]:
         return self._ids or super().own_ids(length)
