@@ -184,7 +184,7 @@ def _with_group_effects_as_confounds(samples: Samples) -> tuple[Samples, list[st
     if groups is None or not Z.size:
         return samples, []
     is_moved = np.array([len(np.unique(groups[column != 0])) == 1 for column in Z.T])
-    is_moved |= [np.array_equal(column, samples.groups) for column in Z.T]
+    is_moved |= [np.array_equal(column, np.asarray(samples.groups)) for column in Z.T]
     if not is_moved.any():
         return samples, []
     names = np.array(samples.covariate_names or [f"column {place}" for place in range(Z.shape[1])])[is_moved]
