@@ -190,3 +190,12 @@ def test_a_cloud_on_a_small_patch_is_repaired():
     model = TensorRegressor().fit(X[:200], scores(X, B)[:200])
     X[200:, 2:5, 2:4] += 60
     assert (model.diagnose(X[200:])["replaced"] > 0.16).all()
+
+
+def test_long_tails_excuse_no_cloud():
+    images, _, target, _ = block_problem(300, (16, 14), noise="gaussian", blur=1.0)
+    images[:, 0, :3] = np.random.default_rng(0).standard_t(1, (300, 3))
+    model, cloudy = TensorRegressor("smooth").fit(images[:250], target[:250]), images[250:].copy()
+    cloudy[:, 9:14, 3:8] += 12
+    assert model._screen.limits[0] > 20
+    assert model.diagnose(cloudy, return_cells=True)[1][:, 9:14, 3:8].mean() > 0.9

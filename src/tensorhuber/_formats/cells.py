@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def numbered(labels: Any) -> tuple[str, Array] | None:
 def decimal_votes(cells: Sequence[str]) -> dict[str, int]:
     """For each mark, the cells that are numbers only with it."""
     valid = [
-        (bool(np.isfinite(as_number(cell, "."))), bool(np.isfinite(as_number(cell, ","))))
+        (isfinite(as_number(cell, ".")), isfinite(as_number(cell, ",")))
         for cell in cells
         if "." in cell or "," in cell
     ]

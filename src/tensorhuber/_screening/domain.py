@@ -32,7 +32,8 @@ class Domain:
     """`components` are the principal images, and `deviations` those of their scores.
 
     `blank` is what the `probes` give for a raw image of zeros. `usual` has the medians of the four distances,
-    and `spread` the robust deviations of their ratios to those, to the `POWER`.
+    and `spread` the robust deviations of their ratios to those, to the `POWER`. It may grow after a fit, and
+    `first_spread` is what it was, so that new images are repaired as the training ones were.
     """
 
     components: Array
@@ -41,6 +42,7 @@ class Domain:
     blank: Array
     usual: Array
     spread: Array
+    first_spread: Array
 
     @classmethod
     def learned(cls, images: Array, probes: Array, blank: Array, unseen: Array) -> "Domain":
@@ -62,7 +64,7 @@ class Domain:
         usual, upper = np.maximum([np.quantile(values, [0.5, 0.75]) for values in distances], TINY).T
         spread = np.maximum(MAD_TO_SD * ((upper / usual) ** POWER - 1), LEAST_SPREADS)
         components = (duals[:, :count].T @ images).astype(np.float32)
-        return cls(components, deviations[:count], probes, blank, usual, spread)
+        return cls(components, deviations[:count], probes, blank, usual, spread, spread)
 
     def distances(self, images: DeviceArray, squares: Array) -> Array:
         """(n, 4), for images with these sums of squares."""
@@ -86,6 +88,10 @@ class Domain:
     def outlyingness(self, distances: Array) -> Array:
         """The largest distance, in robust deviations above the usual."""
         return (((distances / self.usual) ** POWER - 1) / self.spread).max(axis=1, initial=0)
+
+    def is_far(self, distances: Array) -> Array:
+        """Whether each image was beyond the cutoff before the domain grew."""
+        return replace(self, spread=self.first_spread).outlyingness(distances) > CUTOFF
 
     def scale_ratio(self, distances: Array) -> Array:
         """How many times too far out each image lies, and one for those within the cutoff."""

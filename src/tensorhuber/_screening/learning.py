@@ -97,12 +97,15 @@ def _fitted(
         unseen,
     )
     screen = Screen(
-        model, domain, ordered, ignored, centre, unit, marginal, conditional, np.zeros(2), images[:0], True
+        model, domain, ordered, ignored, centre, unit, marginal, conditional, np.zeros(3), images[:0], True
     )
     peaks = screen.z_scores(unseen).max(axis=2)
-    return replace(
-        screen, limits=np.array([min(_limit(peaks[0], ignored), ABSURD), _limit(peaks[1], ignored)])
+    limits = (
+        min(_limit(peaks[0], ignored), ABSURD),
+        _limit(peaks[1], ignored),
+        _normal_limit(len(unseen), ignored),
     )
+    return replace(screen, limits=np.array(limits))
 
 
 def probes(model: ImageModel, marginal: Array, centre: Array, factor: Array) -> tuple[Array, Array]:
@@ -135,8 +138,11 @@ def _robust_cells(raw: Array, means: Array) -> tuple[Array, Array]:
 
 def _limit(peaks: Array, ignored: Array) -> float:
     """The limit for a z-score: the upper end of the images' peaks, and at least that of normal cells."""
-    normal = -ndtri(FALSE_ALARMS / 2 / (~ignored).sum())
-    return float(np.clip(_upper_end(peaks), normal * np.sqrt(1 + UNCERTAINTY / len(peaks)), FARTHEST))
+    return float(np.clip(_upper_end(peaks), _normal_limit(len(peaks), ignored), FARTHEST))
+
+
+def _normal_limit(count: int, ignored: Array) -> float:
+    return float(-ndtri(FALSE_ALARMS / 2 / (~ignored).sum()) * np.sqrt(1 + UNCERTAINTY / count))
 
 
 def _upper_end(values: Array) -> float:

@@ -13,7 +13,7 @@ from scipy import ndimage
 from tensorhuber._algebra import row_squares
 from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, empty, host, space
 from tensorhuber._data.preparation import standardise
-from tensorhuber._screening.domain import CUTOFF, Domain
+from tensorhuber._screening.domain import Domain
 from tensorhuber._screening.images import ImageModel
 
 # The share of ordinary images in which either kind of z-score should find a cell that deviates.
@@ -57,7 +57,8 @@ class Screen:
     """The `model` sees ``(X - centre) / unit``, where `unit` is smooth enough to keep images smooth.
 
     That times `marginal` is a cell's z-score, and the precision times it, times `conditional`, its
-    conditional one. `signals` are maps of the fitted effect, in z-scores.
+    conditional one. `limits` are those of these two, and of a wide region's z-scores. `signals` are maps
+    of the fitted effect, in z-scores.
     """
 
     model: ImageModel
@@ -74,9 +75,8 @@ class Screen:
 
     def lenient(self, peaks: Array) -> "Screen":
         """The screen for which three times these peaks are no damage, unless they are absurd."""
-        return replace(
-            self, limits=np.maximum(self.limits, 3 * peaks[peaks[:, 0] < ABSURD].max(axis=0, initial=0))
-        )
+        seen = 3 * peaks[peaks[:, 0] < ABSURD].max(axis=0, initial=0)
+        return replace(self, limits=np.maximum(self.limits, seen[[0, 1, 0]]))
 
     def with_signals(self, patterns: Array, coefs: Array) -> "Screen":
         """The screen that knows the leading maps of a fit: more of what they show is no damage."""
@@ -132,7 +132,7 @@ class Screen:
         is_suspect = np.zeros(n, bool)
         if self.detects:
             extremes = host(xp.maximum(xp.amax(images, axis=1), -xp.amin(images, axis=1)))
-            is_suspect = (extremes > self.limits[0]) | (self.domain.outlyingness(distances) > CUTOFF)
+            is_suspect = (extremes > self.limits[0]) | self.domain.is_far(distances)
 
         chosen = np.union1d(rows, np.flatnonzero(is_suspect))
         images, holes = host(images[chosen]), np.zeros((len(chosen), len(self.ignored)), bool)
@@ -159,7 +159,7 @@ class Screen:
         flagged = marks & ~holes
         # A repair that leaves an image out of domain has not found what is wrong with it.
         after = self.domain.distances(repaired, row_squares(repaired))
-        is_foreign = (self.domain.outlyingness(after) > CUTOFF) & (first[0].max(axis=1) < ABSURD)
+        is_foreign = self.domain.is_far(after) & (first[0].max(axis=1) < ABSURD)
         is_whole = is_foreign | (flagged.sum(axis=1) > MOST_REPLACED * (~self.ignored).sum())
         rest = images - images @ self._known.T @ self._known
         removed = row_squares((images - repaired) * flagged)
@@ -181,7 +181,7 @@ class Screen:
         for _ in range(MOST_ROUNDS):
             is_changed = np.zeros(len(live), bool)
             for place, (marginal, conditional) in enumerate(scores.swapaxes(0, 1)):
-                seeds = (marginal > self.limits[0]) & ~marks[live[place]]
+                seeds = ((marginal > self.limits[0]) | self._wide(marginal)) & ~marks[live[place]]
                 if not seeds.any():
                     seeds = (conditional > max(self.limits[1], conditional.max() / 2)) & ~marks[live[place]]
                 if seeds.any():
@@ -193,19 +193,33 @@ class Screen:
             scores = self.z_scores(repaired[live])
         return marks, repaired
 
+    def _wide(self, levels: Array) -> Array | bool:
+        """The wide regions beyond the limit of normal cells. Long tails excuse single cells, but no cloud."""
+        if self.limits[2] >= self.limits[0] or np.count_nonzero(levels > self.limits[2]) <= self._least_width:
+            return False
+        labels = ndimage.label((levels > self.limits[2]).reshape(self.model.shape), self._touch)[0].ravel()
+        return (np.bincount(labels) > self._least_width)[labels] & (labels > 0)
+
+    @property
+    def _least_width(self) -> int:
+        return int(3 ** len(self.model.shape))
+
+    @cached_property
+    def _touch(self) -> Array:
+        reach = ndimage.generate_binary_structure(len(self.ordered), 1)
+        for mode in np.flatnonzero(np.logical_not(self.ordered)):
+            reach.swapaxes(0, mode)[[0, 2]] = False
+        return reach
+
     def _regions(self, levels: Array, seeds: Array) -> Array:
         """The raised regions that hold a seed. Wide ones get a margin, for a cloud has a soft edge."""
-        shape = self.model.shape
-        reach = ndimage.generate_binary_structure(len(shape), 1)[
-            tuple(slice(None) if o else slice(1, 2) for o in self.ordered)
-        ]
-        touch = np.pad(reach, [(0, 0) if is_ordered else (1, 1) for is_ordered in self.ordered])
+        shape, touch = self.model.shape, self._touch
         # Beside a bright cloud, cells that are only somewhat high are the image's own.
         raised = np.clip(levels.max() / 10, RAISED, self.limits[0])
         labels = ndimage.label((levels > raised).reshape(shape), touch)[0].ravel()
         chosen = np.bincount(labels, seeds) > 0
         chosen[0] = False
-        wide = (chosen & (np.bincount(labels) > 3 ** len(shape)))[labels]
+        wide = (chosen & (np.bincount(labels) > self._least_width))[labels]
         return (chosen[labels] | ndimage.binary_dilation(wide.reshape(shape), touch).ravel()) & ~self.ignored
 
     @cached_property

@@ -16,7 +16,7 @@ from scipy import ndimage
 from tensorhuber._arrays import Array
 from tensorhuber._data.samples import Samples
 from tensorhuber._screening.inspection import Inspection, inspect
-from tensorhuber._screening.screen import Screen
+from tensorhuber._screening.screen import FARTHEST, Screen
 from tensorhuber._threads import spread
 
 # The windows that are laid out for one product stay in the cache.
@@ -28,21 +28,12 @@ def inspect_tile(
 ) -> Inspection:
     """`tile` is (cells, rows, columns) with its margin, and `windows` are its own, row by row."""
     size, domain, factor = windows.shape[1], screen.domain, screen.factor * ~screen.ignored
-    centre, reach = (
-        values.reshape(size**2, -1) for values in (screen.centre, screen.limits[0] / screen.factor)
-    )
-    is_used, middle = ~screen.ignored.reshape(centre.shape), centre[size**2 // 2].astype(np.float32)
-    low = np.where(is_used, centre - reach, -np.inf).max(axis=0)
-    high = np.where(is_used, centre + reach, np.inf).min(axis=0)
-    values, is_odd = tile - middle[:, None, None], np.zeros(tile.shape[1:], bool)
-    for band, lowest, highest, is_seen in zip(values, low - middle, high - middle, is_used.sum(axis=0) > 0):
-        is_sound = (
-            (band >= np.float32(lowest)) & (band <= np.float32(highest))
-            if screen.detects
-            else np.abs(band) < np.inf
-        )
-        band[~(is_sound & is_seen)] = 0
-        is_odd |= ~is_sound & is_seen
+    centre = screen.centre.reshape(size**2, -1)
+    middle = centre[size**2 // 2].astype(np.float32)
+    is_odd = _beyond(screen, tile, screen.limits[0] if screen.detects else FARTHEST)
+    values = tile - middle[:, None, None]
+    values[:, is_odd] = 0
+    values[screen.ignored.reshape(centre.shape).all(axis=0)] = 0
 
     offset = (centre - middle).ravel()
     maps = np.vstack([coefs * ~screen.ignored, domain.maps * factor, -2 * offset * factor**2])
@@ -55,18 +46,38 @@ def inspect_tile(
     scores = (products[: len(coefs)] + (maps[: len(coefs)] @ np.tile(middle, size**2))[:, None]).T
     measured = products[len(coefs) : -1] - (maps[len(coefs) : -1] @ offset).astype(np.float32)[:, None]
     distances, is_rough = domain.from_products(measured.T, squares)
-    zeros, margin = np.zeros(len(windows)), size // 2
+    zeros = np.zeros(len(windows))
     found = Inspection(
         zeros, zeros.copy(), zeros[:, None], distances, scores, scores.copy("K"), 0 * scores, {}, screen
     )
 
-    is_odd = ndimage.maximum_filter(is_odd, size)[margin : -margin or None, margin : -margin or None]
-    if not len(rows := np.flatnonzero((is_odd.ravel() | is_rough) & is_wanted)):
+    is_cut_out = _in_window(is_odd, size) | is_rough
+    if screen.detects and screen.limits[2] < screen.limits[0]:
+        is_cut_out |= _in_window(_beyond(screen, tile, screen.limits[2]), size) & domain.is_far(distances)
+    if not len(rows := np.flatnonzero(is_cut_out & is_wanted)):
         return found
     exact = inspect(screen, windows[rows], None, coefs, **asked)
     for name in ("missing", "replaced", "distances", "scores", "other_scores", "variances"):
         getattr(found, name)[rows] = getattr(exact, name)
     return replace(found, patches={int(rows[row]): patch for row, patch in exact.patches.items()})
+
+
+def _beyond(screen: Screen, tile: Array, limit: float) -> Array:
+    """The pixels with a hole, or with a band whose z-score would pass `limit` at some place in a window."""
+    reach = np.where(screen.ignored, np.nan, limit / screen.factor)
+    lows, highs = (
+        (screen.centre + sign * reach).reshape(-1, len(tile)).astype(np.float32) for sign in (-1, 1)
+    )
+    is_sound = np.ones(tile.shape[1:], bool)
+    for band, low, high in zip(tile, np.fmax.reduce(lows), np.fmin.reduce(highs)):
+        if not np.isnan(low):
+            is_sound &= (band >= low) & (band <= high)
+    return ~is_sound
+
+
+def _in_window(marks: Array, size: int) -> Array:
+    margin = size // 2
+    return ndimage.maximum_filter(marks, size)[margin : -margin or None, margin : -margin or None].ravel()
 
 
 def _correlated(values: Array, maps: Array, size: int) -> Array:

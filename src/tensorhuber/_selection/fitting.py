@@ -192,6 +192,8 @@ def _fit_response(request: Request, reading: Screened, index: int) -> Fitted:
     scorer, store = request.scorer and partial(request.scorer, index), design.store
     linear = fit_response(design, y, reading.linear, request.confounds, task, request.plan, scorer)
     image = scores(store, linear.result.model.coef())
+    # A few images far out would be most of the pattern, which tells the screen what is signal.
+    bounded = store.weights / (1 if reading.caps_images else reading.found.scale_ratio**2)
 
     bent = partial(
         fit_response,
@@ -204,6 +206,6 @@ def _fit_response(request: Request, reading: Screened, index: int) -> Fitted:
     )
     return Fitted(
         linear,
-        pattern(store, image, np.hstack([request.Z, request.confounds]), store.weights) * linear.unit,
+        pattern(store, image, np.hstack([request.Z, request.confounds]), bounded) * linear.unit,
         fit_curve(design, reading.found, request.Z, linear, bent, task.hurdle) if request.is_curved else None,
     )

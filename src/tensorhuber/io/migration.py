@@ -57,5 +57,7 @@ def _screen(*values: Any) -> Screen:
     medians = np.array([1, size, roughness, 1 / np.hypot(roughness, np.linalg.norm(blank))])
     # Its cutoffs were on the logs.
     reach = np.exp(POWER * CUTOFF * np.array([0, spread[0], np.hypot(spread[1], PROBED[1]), 0]))
-    domain = Domain(none, np.empty(0), maps, blank, medians, np.maximum((reach - 1) / CUTOFF, LEAST_SPREADS))
+    spread = np.maximum((reach - 1) / CUTOFF, LEAST_SPREADS)
+    domain = Domain(none, np.empty(0), maps, blank, medians, spread, spread)
+    limits = np.asarray(limits)[[0, 1, 0]]
     return Screen(model, domain, ordered, ignored, centre, unit, marginal, conditional, limits, none, detects)

@@ -51,7 +51,7 @@ RECORDS: dict[str, tuple[Any, tuple[str, ...]]] = {
         ),
     ),
     "image model": (ImageModel, ("shape", "axes", "variances")),
-    "domain": (Domain, ("components", "deviations", "probes", "blank", "usual", "spread")),
+    "domain": (Domain, ("components", "deviations", "probes", "blank", "usual", "spread", "first_spread")),
     "residual model": (ResidualModel, ("knots", "scales", "bias", "errors", "fences", "spread")),
     "preprocessing": (Preprocessing, ("steps", "mode", "reference")),
     "curve": (Curve, ("maps", "terms", "kept", "slopes", "level", "leading")),

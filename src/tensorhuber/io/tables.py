@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import compress
+from math import isfinite
 from os import PathLike
 from pathlib import Path
 
@@ -68,7 +69,7 @@ class Table:
         """Whether most, or all, of the column is numbers. Then any other cell is a mistake."""
         cells = list(compress(self.text(name), ~self.missing(name)))
         return (2 - wholly) * sum(
-            np.isfinite(as_number(cell, ".")) or np.isfinite(as_number(cell, ",")) for cell in cells
+            isfinite(as_number(cell, ".")) or isfinite(as_number(cell, ",")) for cell in cells
         ) >= len(cells)
 
     def numbers(self, name: str) -> Array:

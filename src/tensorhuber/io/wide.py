@@ -149,12 +149,12 @@ def _read_quickly(text: str, head: Table, places: list[int]) -> tuple[Table, Arr
     """Through pandas, or None if any spectrum has a cell that it cannot take for a number."""
     others = sorted(set(range(len(head.names))) - set(places))
     # pandas reads a file of UTF-8 in parallel, but not a stream.
-    path, data = Path(head.source), text.encode()
+    path, size = Path(head.source), len(text if text.isascii() else text.encode())
     with suppress(pd.errors.ParserError, *DOUBTS), warnings.catch_warnings():
         for kind in DOUBTS:
             warnings.simplefilter("error", kind)
         frame = pd.read_csv(
-            path.absolute() if path.stat().st_size == len(data) else io.BytesIO(data),
+            path.absolute() if path.stat().st_size == size else io.BytesIO(text.encode()),
             sep=head.separator,
             decimal=head.mark or ".",
             skiprows=head.lines[0] - 1,
@@ -169,12 +169,14 @@ def _read_quickly(text: str, head: Table, places: list[int]) -> tuple[Table, Arr
         if all(dtype.kind in "if" for dtype in frame.dtypes.iloc[places]):
             matrix, cells = frame[places].to_numpy(float), frame[others].fillna("").to_numpy(str)
             is_remark = np.char.startswith(cells[:, :1], "#").any(axis=1) & (cells[:, 1:] == "").all(axis=1)
-            is_header = (matrix == [as_number(head.names[k], head.mark or ".") for k in places]).all(axis=1)
-            has_text = (cells != "").any(axis=1) & ~is_remark
-            rows = np.flatnonzero((has_text | ~np.isnan(matrix).all(axis=1)) & ~is_header)
+            header = np.array([as_number(head.names[k], head.mark or ".") for k in places])
+            is_kept, is_header = (cells != "").any(axis=1) & ~is_remark, matrix[:, 0] == header[0]
+            is_kept[~is_kept] = ~np.isnan(matrix[~is_kept]).all(axis=1)
+            is_header[is_header] = (matrix[is_header] == header).all(axis=1)
+            rows = np.flatnonzero(is_kept & ~is_header)
             names, lines = [head.names[place] for place in others], (rows + head.lines[0]).tolist()
             table = replace(head, names=names, columns=cells[rows].T.tolist(), lines=lines)
-            return table, np.ascontiguousarray(matrix[rows])
+            return table, matrix if len(rows) == len(matrix) else matrix[rows]
     return None
 
 
