@@ -190,6 +190,7 @@ class SelfTuning(LowRankMixin, BaseEstimator):
     def _fit(
         self, X: Any, data: checks.Training, responses: list[Array], task: Task, is_stacked: bool
     ) -> None:
+        """A `_twin`, if one was attached, is finished from the same fit without its curves."""
         checks.require_choice("nonlinear", self.nonlinear, (False, True))
         shape, labels, twin = data.samples.shape[1:], self._strata(data.y), self.__dict__.pop("_twin", None)
         plan, ordered = settings.plan_of(self, shape), settings.ordered_modes(self.unordered, data.samples)

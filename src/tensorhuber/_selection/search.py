@@ -179,20 +179,9 @@ class Search:
         else:
             starts = np.array([batch.convex.without_images(fit) for fit in range(len(batch))]) @ batch.basis.T
 
-        def goes_on(*fitted: Array) -> bool:
+        def goes_on(*both: Fits) -> bool:
             new, old = (
-                self._adopt(
-                    Candidate(
-                        "",
-                        "",
-                        design.folds.held_out(values),
-                        np.zeros((*batch.y.shape[:-1], 1)),
-                        batch.y.copy,
-                    ),
-                    self.scorer,
-                    False,
-                )
-                for values in fitted
+                self._adopt(Candidate.of("smooth", fits, design.folds), self.scorer, False) for fits in both
             )
             return bool(new and old and self.scorer.helps(new.held_out, old.held_out))
 

@@ -55,33 +55,32 @@ def path(
     strengths: Iterable[float],
     start: Array,
     left_out: Array | None,
-    goes_on: Callable[[Array, Array], bool] = lambda *_: True,
+    goes_on: Callable[[Fits, Fits], bool] = lambda *_: True,
 ) -> Iterator[Fits]:
     """Reweighted least squares at each strength in turn, from the fitted values `start`.
 
     A strength is that of least squares with the same shrinkage. Robustness weights come from `left_out`
     predictions if there are any, and else from each fit's own. A solve that has not converged is resumed only
-    if the caller, given the fitted values after and before it, says that it `goes_on`.
+    if the caller, given its fits and the last ones, says that it `goes_on`.
     """
     works, fitted = batch.working_at(start, left_out), start
     curvatures = np.array([work.weights.sum() / work.base.sum() for work in works])
     for strength in strengths:
-        solved = 0
-        for count in range(MOST_SOLVES):
+        solved, last = 0, None
+        for _ in range(MOST_SOLVES):
             ridge.weigh(np.array([work.weights for work in works]), strength * ridge.level * curvatures)
             fits = ridge.solve(np.array([work.targets for work in works]))
             old, before, fitted = works[-1], fitted, fits.fitted
-            works, solved = (
-                [work.moved(eta, left_out) for work, eta in zip(works, fitted)],
-                solved + fits.converged,
-            )
+            works = [work.moved(eta, left_out) for work, eta in zip(works, fitted)]
+            solved += fits.converged
             is_same = np.array_equal(old.weights, works[-1].weights) and np.array_equal(
                 old.targets, works[-1].targets
             )
             moves = np.mean((fitted[-1] - before[-1]) ** 2 @ old.weights) / old.weights.sum()
             is_done = is_same or moves < SETTLED * old.loss.scale**2 or solved == REWEIGHTINGS
-            if is_done := is_done if fits.converged else count > 0 and not goes_on(fitted, before):
+            if is_done := is_done if fits.converged else last is not None and not goes_on(fits, last):
                 break
+            last = fits
         yield replace(fits, setting=f"strength {strength:.1g}", converged=is_done)
 
 
@@ -240,9 +239,8 @@ class Primal(Ridge):
             width = targets[0, ..., 0].size * len(self._prior.spectrum)
             self._point = like(self._store.template, np.zeros((len(targets), width)))
             self._image = np.zeros(targets.shape)
-        if (
-            is_new
-        ):  # From here on, the pass that measures a direction also tells how the slope changes along it.
+        # From here on, the pass that measures a direction also tells how the slope changes along it.
+        if is_new:
             forces = self._forces(targets - self._image).reshape(len(targets), -1, targets.shape[-1])
             rows = np.concatenate([forces, self._weights[:, None] * self._basis.T], axis=1)
             found = self._prior.analyse(correlations(self._store, rows, stay=True))
