@@ -83,7 +83,7 @@ def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple
         if not path and batch.convex is not batch:
             state = improve(batch, state, CONVEX_STEPS)
             state = replace(state, work=Working.at(batch.loss, work.y, work.base, state.fitted))
-        state = improve(batch, state, 3 if pinned and count < limit else GROWING_STEPS)
+        state = improve(batch, state, GROWING_STEPS)
         path.append(state)
         if pinned or len(path) == 1 or state.evidence > best.evidence + LEAST_GAIN:
             best = state
