@@ -76,7 +76,7 @@ def grow(batch: Batch, fit: int, empty: Form, limit: int, pinned: bool) -> tuple
     path: list[State] = []
     # A matrix gives up its components in order of size. With more modes, one may be found late.
     patience = 1 if len(batch.store.shape) <= 2 else 2
-    for count in range(1, limit + 1):
+    for _ in range(limit):
         residuals = state.work.targets - state.fitted
         component = next_component(batch.store, residuals, state.work.weights, batch.ordered)
         state = _with_form(batch, state, *state.form.grown(component))
