@@ -15,13 +15,15 @@ from tensorhuber import (
     Samples,
     TensorClassifier,
     TensorRegressor,
+    _arrays,
     evaluate,
     save,
     significance_map,
 )
+from tensorhuber._screening.images import ImageModel
 from tensorhuber._solvers import ridge
 from tests.conftest import block_problem, rms
-from tests.stores import MODELS, X, Z, check, expected, y
+from tests.stores import DAMAGED, MODELS, X, Z, check, expected, y
 
 torch = pytest.importorskip("torch")
 strict = pytest.importorskip("tests.strict")
@@ -29,7 +31,9 @@ DEVICE = torch.device("cuda") if torch.cuda.is_available() else strict.DEVICE
 
 
 @pytest.fixture(autouse=True)
-def stand_in():
+def stand_in(monkeypatch):
+    # These problems are small, but should take the path of large ones.
+    monkeypatch.setattr(_arrays, "SMALL_WORK", 0)
     # The stand-in holds for one thread.
     with threadpool_limits(1), strict.StrictDevice() as mode:
         yield mode
@@ -42,10 +46,29 @@ def test_the_stand_in_is_strict():
             mistake(there * 2)
 
 
-def test_transfers(stand_in):
-    images, covariates, target, _ = block_problem(80, (6, 5), blur=0.8)
-    TensorRegressor().fit(Samples(torch.from_numpy(images).to(strict.DEVICE), covariates), target)
-    assert 0 < stand_in.transfers.total() < 1400
+@pytest.mark.parametrize("seed", range(4))
+def test_transfers(stand_in, monkeypatch, seed):
+    monkeypatch.undo()
+    images, covariates, target, _ = block_problem(80, (6, 5), seed, blur=0.8)
+    model = TensorRegressor().fit(Samples(torch.from_numpy(images).to(strict.DEVICE), covariates), target)
+    assert 0 < stand_in.transfers.total() < 400
+    assert_allclose(model.coef_, TensorRegressor().fit(Samples(images, covariates), target).coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("mask", [None, np.indices(X.shape[1:]).sum(axis=0) < 10])
+def test_damage_is_repaired_on_the_device(monkeypatch, mask):
+    model, places, times = TensorRegressor("smooth", mask=mask).fit(X, y), set(), ImageModel.times
+    expected = model.predict(DAMAGED), model.predict_interval(DAMAGED)
+
+    def spy(self, images, *power):
+        places.add(getattr(images.device, "type", "host"))
+        return times(self, images, *power)
+
+    monkeypatch.setattr(ImageModel, "times", spy)
+    there = torch.from_numpy(DAMAGED).to(DEVICE)
+    assert_allclose(model.predict(there), expected[0], atol=1e-3)
+    assert_allclose(model.predict_interval(there), expected[1], atol=1e-3)
+    assert places == {DEVICE.type}
 
 
 def test_awkward_tensors():

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from tensorhuber._arrays import Array, DeviceArray, host, is_tensor, like, space
+from tensorhuber._arrays import Array, DeviceArray, beside, host, is_tensor, like, space
 
 
 class Cholesky:
@@ -20,8 +20,8 @@ class Cholesky:
             self._upper = lower.T
         else:
             self._upper, info = space(matrix).linalg.cholesky_ex(matrix, upper=True)
-        self.pivots = host(self._upper.diagonal()).astype(np.float64)
-        if info or not np.isfinite(self.pivots).all():
+        self.pivots = host(self._upper.diagonal() * (info == 0)).astype(np.float64)
+        if not (np.isfinite(self.pivots).all() and self.pivots.all()):
             raise np.linalg.LinAlgError("The matrix is not positive definite.")
 
     @classmethod
@@ -49,7 +49,7 @@ class Cholesky:
     def inverse_root(self) -> DeviceArray:
         """The triangle T with T Tᵀ equal to the inverse, beside the factor."""
         if not isinstance(self._upper, np.ndarray):
-            return self.whiten(np.eye(self._size))
+            return self.whiten(space(self._upper).eye(self._size, device=self._upper.device))
         invert = get_lapack_funcs("trtri", [self._upper])
         return invert(self._upper.T, lower=True)[0].T if self._size else self._upper
 
@@ -118,4 +118,5 @@ def row_squares(matrix: DeviceArray) -> Array:
 
 def submatrix(matrix: DeviceArray, kept: Array) -> DeviceArray:
     """The `kept` rows and columns. NumPy's indexing would return them in Fortran order, and slowly."""
-    return matrix[kept].take(kept, axis=1) if isinstance(matrix, np.ndarray) else matrix[kept][:, kept]
+    kept = beside(matrix, kept)
+    return matrix[kept].take(kept, axis=1) if isinstance(matrix, np.ndarray) else matrix[kept[:, None], kept]

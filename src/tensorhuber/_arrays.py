@@ -12,6 +12,9 @@ Array: TypeAlias = NDArray[Any]
 DeviceArray: TypeAlias = Any
 
 MAD_TO_SD = 1.4826  # 1/Φ⁻¹(3/4)
+# A host makes this many multiplications in half a millisecond. On a device, a factorisation and its solves
+# would wait about as long for their twenty transfers.
+SMALL_WORK = 2**24
 
 
 def is_tensor(array: Any) -> bool:
@@ -32,6 +35,24 @@ def like(template: DeviceArray, values: DeviceArray) -> DeviceArray:
             np.require(values, np.asarray(values).dtype.newbyteorder("="), ("C", "W"))
         )
     return values.to(template.device, template.dtype)
+
+
+def each_like(template: DeviceArray, arrays: Sequence[Array]) -> list[DeviceArray]:
+    """`like` for several of NumPy's arrays, in one transfer."""
+    if not (is_tensor(template) and arrays):
+        return [like(template, array) for array in arrays]
+    parts = like(template, np.concatenate(arrays, axis=None)).split([array.size for array in arrays])
+    return [part.reshape(array.shape) for part, array in zip(parts, arrays)]
+
+
+def beside(template: DeviceArray, values: DeviceArray) -> DeviceArray:
+    """`values` with the library and device of `template`, and their own type."""
+    return space(template).asarray(values, device=template.device) if is_tensor(template) else host(values)
+
+
+def place_for(work: int, template: DeviceArray) -> DeviceArray:
+    """The template for algebra of this many multiplications: NumPy's if that is too few for a device."""
+    return host(template) if work < SMALL_WORK else template
 
 
 def host(array: DeviceArray) -> Array:

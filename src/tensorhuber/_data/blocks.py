@@ -110,13 +110,17 @@ class LocalBlocks(Blocks):
             for columns in theirs if other else [cut for cut in theirs if cut.start >= rows.start]:
                 is_diagonal = not other and columns == rows
                 block = left if is_diagonal else right._whole(columns)
-                for tile, part in zip(result, parts):
-                    tile[rows, columns] = self._product(left, block, part, offset)
-                    if not (other or is_diagonal):
-                        tile[columns, rows] = tile[rows, columns].T
+                tiles = [self._product(left, block, part, offset) for part in parts]
+                result[:, rows, columns] = (
+                    host(space(left).stack(tiles)) if len(tiles) > 1 else host(tiles[0])
+                )
+                if not (other or is_diagonal):
+                    result[:, columns, rows] = result[:, rows, columns].mT
         return result
 
-    def _product(self, left: DeviceArray, right: DeviceArray, part: slice, offset: DeviceArray) -> Array:
+    def _product(
+        self, left: DeviceArray, right: DeviceArray, part: slice, offset: DeviceArray
+    ) -> DeviceArray:
         """Threads take stretches of the columns, so each product of a block with itself stays symmetric."""
         start, stop, _ = part.indices(left.shape[1])
         count = -(-(stop - start) // (DEVICE_CELLS // len(left) if self.on_device else WIDE_PRODUCT))
@@ -131,7 +135,7 @@ class LocalBlocks(Blocks):
             return ours @ theirs.T
 
         lanes = self._run(lambda lane: add_up(map(one, cuts[lane::LANES])), range(min(LANES, len(cuts))))
-        return host(add_up(lanes))
+        return add_up(lanes)
 
     def _panels(self) -> list[slice]:
         """As few blocks as memory allows, since each is made anew for every other one."""

@@ -10,7 +10,18 @@ from typing import Protocol
 
 import numpy as np
 
-from tensorhuber._arrays import Array, DeviceArray, double, host, khatri_rao, like, product, space
+from tensorhuber._arrays import (
+    Array,
+    DeviceArray,
+    double,
+    each_like,
+    host,
+    khatri_rao,
+    like,
+    place_for,
+    product,
+    space,
+)
 from tensorhuber._data.blocks import LocalBlocks
 from tensorhuber._data.store import Store
 
@@ -26,7 +37,7 @@ class Contraction:
     """The Jacobian of one block for the CP form, as a function: (n, cells) gives (n, R Σ I_d)."""
 
     def __init__(self, factors: Sequence[Array], template: DeviceArray, fused: bool = False) -> None:
-        self._factors = [like(template, np.ascontiguousarray(factor)) for factor in factors]
+        self._factors = each_like(template, [np.ascontiguousarray(factor) for factor in factors])
         self._rests = [khatri_rao(self._factors[mode:]) for mode in range(1, len(factors))]
         self._fused = fused
 
@@ -56,24 +67,24 @@ class Contraction:
 class Jacobian:
     """The derivatives of the fitted values by the factors, and then by the columns of `extra`.
 
-    The matrix stays beside X. Only its products leave.
+    Unless it is small, the matrix stays beside X, and only its products leave.
     """
 
     def __init__(self, store: Store, form: Factored, extra: Array) -> None:
-        self._template, gain, columns = store.template, store.gain, store.columns
-        fused = store.n_cells >= 128 * store.shape[0] and store.repays_compiling
-        contract, extra = form.contraction(store.template, fused), like(store.template, extra)
-        offset = like(store.template, form.contraction(store.offset)(store.offset[None]))
-        width = offset.shape[1]
+        gain, columns, offset = store.gain, store.columns, form.contraction(store.offset)(store.offset[None])
+        width, fused = offset.shape[1], store.n_cells >= 128 * store.shape[0] and store.repays_compiling
         self.shape = store.n_samples, width + extra.shape[1]
+        self._template = place_for(store.n_samples * self.shape[1] ** 2, store.template)
+        contract = form.contraction(store.template, fused)
+        offset, extra = each_like(self._template, [offset, extra])
 
         def fill(block: DeviceArray, rows: slice, out: DeviceArray) -> None:
-            part = contract(columns.unpacked(block))
+            part = like(out, contract(columns.unpacked(block)))
             part -= offset
             part *= gain
             out[:, :width], out[:, width:] = part, extra[rows]
 
-        self._blocks = store.blocks.derive(fill, self.shape[1], store.template, keep=True)
+        self._blocks = store.blocks.derive(fill, self.shape[1], self._template, keep=True)
 
     def times(self, vector: Array, columns: slice = slice(None)) -> Array:
         """J v, for some columns of J."""
@@ -97,7 +108,7 @@ class Jacobian:
 
     def normal_equations(self, weights: Array, values: Array) -> tuple[Array, Array]:
         """`gram` and `transpose_times` in one round."""
-        roots, values = like(self._template, np.sqrt(weights))[:, None], like(self._template, values)
+        roots, values = each_like(self._template, [np.sqrt(weights)[:, None], values])
 
         def part(block: DeviceArray, rows: slice) -> DeviceArray:
             scaled = block * roots[rows]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorhuber._arrays import Array, DeviceArray, double, host, is_tensor, like, product, space
+from tensorhuber._arrays import Array, DeviceArray, beside, double, host, is_tensor, like, product, space
 from tensorhuber._data.device import template_on
 from tensorhuber._data.preparation import Conversion, Preparation
 from tensorhuber._data.samples import Samples
@@ -26,13 +26,9 @@ def scores(store: Store, coefs: DeviceArray, stay: bool = False) -> DeviceArray:
     working = like(store.template, store.columns.packed(coefs.reshape(-1, store.n_cells)))
     working = working if coefs.ndim > 1 else working[0]
     dots, is_tall = _dots(store, working), _is_large(store, working)
-    if stay:
-        raw = space(working).concatenate(store.blocks.map(lambda block, _: dots(block), is_tall))
-        return (
-            raw.T.reshape(*coefs.shape[:-1], -1) - (coefs @ store.offset_beside(coefs))[..., None]
-        ) * store.gain
-    raw = store.blocks.join(lambda block, _: dots(block), is_tall).T.reshape(*coefs.shape[:-1], -1)
-    return (raw - np.asarray(host(coefs @ store.offset_beside(coefs)), np.float64)[..., None]) * store.gain
+    raw = beside(coefs, space(working).concatenate(store.blocks.map(lambda block, _: dots(block), is_tall)))
+    raw, levels = raw.T.reshape(*coefs.shape[:-1], -1), (coefs @ store.offset_beside(coefs))[..., None]
+    return (raw - levels) * store.gain if stay else host((double(raw) - levels) * store.gain)
 
 
 def correlations(store: Store, values: DeviceArray, stay: bool = False) -> DeviceArray:
@@ -153,11 +149,11 @@ def some_cells(samples: Samples, outside: Array, count: int = 256) -> Array:
 def row_scores(block: DeviceArray, coefs: Array, ignored: Array) -> Array:
     """(n, cells) and (q, cells) give (n, q), in float64 and row by row, so a batch cannot matter."""
     holes = np.flatnonzero(ignored)
-    if is_tensor(block) and not holes.size:
-        return np.concatenate(
-            [host(double(part) @ like(double(part[:0]), coefs).T) for part in block.split(64)]
-        )
-    block = np.array(host(block), np.float64, order="C", copy=True if holes.size else None)
+    if is_tensor(block):
+        coefs, unused = like(double(block[:0]), coefs).T, beside(block, ignored.ravel())
+        parts = [double(part).masked_fill(unused, 0) @ coefs for part in block.split(64)]
+        return host(space(block).concatenate(parts))
+    block = np.array(block, np.float64, order="C", copy=True if holes.size else None)
     if holes.size:
         block[:, holes] = 0
     with np.errstate(invalid="ignore"):

@@ -19,8 +19,8 @@ class Patch:
     values: Array
 
     @classmethod
-    def of(cls, marked: Array, repaired: Array) -> "Patch":
-        return cls(np.flatnonzero(marked).astype(np.min_scalar_type(len(marked))), repaired[marked])
+    def of(cls, marked: Array, values: Array) -> "Patch":
+        return cls(np.flatnonzero(marked).astype(np.min_scalar_type(len(marked))), values)
 
 
 Patches = dict[int, Patch]
@@ -122,11 +122,12 @@ class Conversion:
 
     def __call__(self, raw: DeviceArray, rows: slice, out: DeviceArray) -> None:
         standardise(self.columns.packed(raw), self._shift, self.factor, out)
-        for row in range(rows.start, rows.stop) if self._patches else ():
-            if patch := self._patches.get(row):
-                cells, used = patch.cells.astype(np.intp), self.columns.used
-                values = like(out, (patch.values - self.shift[cells]) * self.factor)
-                out[row - rows.start, cells if used is None else used.searchsorted(cells)] = values
+        if patched := [row for row in range(rows.start, rows.stop) if row in self._patches]:
+            patches, used = [self._patches[row] for row in patched], self.columns.used
+            cells = np.concatenate([patch.cells for patch in patches], dtype=np.intp)
+            values = (np.concatenate([patch.values for patch in patches]) - self.shift[cells]) * self.factor
+            places = np.repeat(np.subtract(patched, rows.start), [len(patch.cells) for patch in patches])
+            out[places, cells if used is None else used.searchsorted(cells)] = like(out, values)
         if self._holes.size and self._strict:
             # A value in an ignored cell becomes NaN, so that the summary finds it.
             xp = space(out)

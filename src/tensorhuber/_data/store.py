@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorhuber._arrays import Array, DeviceArray, double, host, like, product, space
+from tensorhuber._arrays import Array, DeviceArray, double, host, is_tensor, like, place_for, product, space
 from tensorhuber._data.device import room_on, template_on
 from tensorhuber._data.preparation import Conversion, Preparation
 from tensorhuber._data.samples import Samples, name_rows
@@ -115,6 +115,12 @@ class Store:
         if array.dtype not in self._offsets:
             self._offsets[array.dtype] = like(array, self.offset)
         return self._offsets[array.dtype]
+
+    def placed_for(self, passes: int) -> "Store":
+        """This store, or one on the host if that many passes are too little work for a device."""
+        if self.device is None or is_tensor(place_for(passes * self.n_samples * self.width, self.template)):
+            return self
+        return Store(self.samples, self.weights, self.dtype, self.centred, None, self._preparation)
 
     def take(self, rows: Array) -> "Store":
         """The store of some rows, with a centre and unit of its own."""

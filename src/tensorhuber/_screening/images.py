@@ -4,13 +4,13 @@ Its axes are the products of each mode's principal axes, and each product has it
 covers smooth images, correlated bands, and spectra of a few compounds, at two small products a mode.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
 
 from tensorhuber._algebra import conjugate_gradients, row_dots
-from tensorhuber._arrays import MAD_TO_SD, Array, along
+from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, along, beside, host, like, space
 from tensorhuber._structures.smoothness import Cosines
 
 # A longer mode gets cosines for its axes.
@@ -24,7 +24,10 @@ MOST_STEPS = 100
 
 @dataclass(frozen=True)
 class ImageModel:
-    """Of standardised, flattened images in float32. `axes` has each mode's rotation, or None for cosines."""
+    """Of standardised, flattened images in float32. `axes` has each mode's rotation, or None for cosines.
+
+    Images must lie where the model does.
+    """
 
     shape: tuple[int, ...]
     axes: tuple[Array | None, ...]
@@ -44,26 +47,30 @@ class ImageModel:
         variances += separable(variances, shape) * min(8 / len(others), 1)
         return cls(shape, tuple(axes), variances + np.float32(LEAST_VARIANCE * (variances.mean() or 1)))
 
-    def times(self, images: Array, power: float = -1) -> Array:
+    def on(self, template: DeviceArray) -> "ImageModel":
+        axes = tuple(None if matrix is None else beside(template, matrix) for matrix in self.axes)
+        return replace(self, axes=axes, variances=beside(template, self.variances))
+
+    def times(self, images: DeviceArray, power: float = -1) -> DeviceArray:
         """Multiply each image by a power of the covariance. Its inverse shows what is out of place."""
         turned = self._turn(images)
         turned *= self.variances**power
         return self._turn(turned, inverse=True)
 
-    def filled(self, images: Array, holes: Array) -> Array:
+    def filled(self, images: DeviceArray, holes: DeviceArray) -> DeviceArray:
         """`images` with the most likely values in `holes`."""
-        images = np.where(holes, np.float32(0), images)
+        images = space(images).where(holes, 0, images)
         return images + _Conditional(self, holes, -self.times(images)).solved()
 
-    def imputation_variance(self, holes: Array, coef: Array) -> Array:
+    def imputation_variance(self, holes: DeviceArray, coef: Array) -> Array:
         """For each image, the variance of ⟨coef, image⟩ given all but its `holes`."""
-        target = holes * coef
+        target, counts = holes * beside(holes, coef), np.maximum(host(holes.sum(axis=1)), 1)
         # A target of this size is solved to a small share of the answer.
-        size = np.sqrt(row_dots(target, target) * self.variances.min() / np.maximum(holes.sum(axis=1), 1)) / 3
-        target = (target / np.where(size > 0, size, 1)[:, None]).astype(np.float32)
+        size = np.sqrt(row_dots(target, target) * float(self.variances.min()) / counts) / 3
+        target = like(self.variances, target / like(target, np.where(size > 0, size, 1))[:, None])
         return row_dots(target, _Conditional(self, holes, target).solved()) * size**2
 
-    def _turn(self, images: Array, inverse: bool = False) -> Array:
+    def _turn(self, images: DeviceArray, inverse: bool = False) -> DeviceArray:
         matrices = [axes.T if inverse and axes is not None else axes for axes in self.axes]
         return self._cosines(along(matrices, images, self.shape), inverse)
 
@@ -75,36 +82,40 @@ class ImageModel:
 class _Conditional:
     """The precision within the holes of each image, as a system for conjugate gradients."""
 
-    def __init__(self, model: ImageModel, holes: Array, target: Array) -> None:
-        self._model, self._marks = model, holes.astype(np.float32)
-        self._residual, self._result = target * self._marks, np.zeros_like(target)
-        self._enough, self._is_live = FILL_TOLERANCE * holes.sum(axis=1), np.ones(len(holes), bool)
+    def __init__(self, model: ImageModel, holes: DeviceArray, target: DeviceArray) -> None:
+        xp, self._model, self._marks = space(target), model, like(target, holes)
+        self._residual, self._result = target * self._marks, xp.zeros_like(target)
+        counts, pairs = host(xp.stack([holes.sum(axis=1), (holes[:, 1:] & holes[:, :-1]).sum(axis=1)]))
+        self._enough, self._is_live = FILL_TOLERANCE * counts, np.ones(len(holes), bool)
         # Scattered holes need no preconditioner. Wide ones gain from a root of the covariance.
-        self._is_wide = 2 * (holes[:, 1:] & holes[:, :-1]).sum(axis=1) > holes.sum(axis=1)
+        self._is_wide = 2 * pairs > counts
 
-    def solved(self) -> Array:
+    def solved(self) -> DeviceArray:
         conjugate_gradients(self, MOST_STEPS)
         return self._result
 
-    def descent(self) -> tuple[Array, Array]:
-        rows = np.flatnonzero(self._is_wide & self._is_live)
-        scaled = self._residual.copy()
-        if len(rows):
-            scaled[rows] = self._model.times(scaled[rows], 0.5) * self._marks[rows]
-        return self._residual, scaled
+    def descent(self) -> tuple[DeviceArray, DeviceArray]:
+        return self._residual, self._times(self._residual, 0.5, self._is_wide & self._is_live)
 
-    def curvature(self, directions: Array) -> Array:
-        rows = slice(None) if self._is_live.all() else np.flatnonzero(self._is_live)
-        self._change = np.zeros_like(directions)
-        self._change[rows] = self._model.times(directions[rows]) * self._marks[rows]
+    def curvature(self, directions: DeviceArray) -> Array:
+        self._change = self._times(directions, -1, self._is_live)
         return row_dots(directions, self._change)
 
-    def move(self, directions: Array, lengths: Array, gains: Array) -> Array:
-        steps = lengths.astype(np.float32)[:, None]
+    def move(self, directions: DeviceArray, lengths: Array, gains: Array) -> Array:
+        steps = like(directions, lengths)[:, None]
         self._result += steps * directions
-        self._residual -= steps * self._change
+        self._residual = self._residual - steps * self._change
         self._is_live &= gains > self._enough
         return ~self._is_live
+
+    def _times(self, images: DeviceArray, power: float, chosen: Array) -> DeviceArray:
+        """The `chosen` images times a power of the covariance, within their holes. The rest stay."""
+        if chosen.all():
+            return self._model.times(images, power) * self._marks
+        if chosen.any():
+            rows, images = beside(images, np.flatnonzero(chosen)), images + 0
+            images[rows] = self._model.times(images[rows], power) * self._marks[rows]
+        return images
 
 
 def _principal_axes(fibres: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, host, is_tensor
+from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, double, each_like, host, like, space
 from tensorhuber._data.device import template_on
 from tensorhuber._data.passes import row_scores
 from tensorhuber._data.preparation import Patch, Patches, Preparation
@@ -15,7 +15,8 @@ from tensorhuber._screening.domain import CUTOFF
 from tensorhuber._screening.screen import ABSURD, Findings, Screen
 
 # The screen goes over a part of a block several times, so the part should stay in the fastest caches.
-PART_CELLS = 2**17
+# On a device it only has to leave room for the dozen copies that a fill takes.
+PART_CELLS, DEVICE_PART_CELLS = 2**17, 2**25
 # The multiple of the usual orthogonal distance from which a fill is doubted.
 # Without that doubt, saturated fluorescence spectra had three times the error.
 UNLIKE = 3.0
@@ -55,7 +56,9 @@ class Inspection:
     def preparation(self) -> Preparation:
         """The repairs, if `patches` were asked for. An absurd image becomes the usual one."""
         screen, rows = self.screen, np.flatnonzero(self.scale_ratio >= ABSURD).tolist()
-        blanks = dict.fromkeys(rows, Patch.of(~screen.ignored, screen.centre)) if rows else {}
+        blanks = (
+            dict.fromkeys(rows, Patch.of(~screen.ignored, screen.centre[~screen.ignored])) if rows else {}
+        )
         is_near_zero = bool((np.abs(screen.centre) <= 30 * screen.unit).all())
         size = float(screen.unit.max())
         return Preparation(screen.centre, size, screen.ignored, is_near_zero, patches=self.patches | blanks)
@@ -75,35 +78,36 @@ def inspect(
     patches: bool = False,
 ) -> Inspection:
     """`coefs` is (q, cells). `variances` and `patches` are left out unless asked for."""
-    template, maps = (
-        template_on(device, np.float32),
-        np.empty((0, screen.centre.size)) if coefs is None else coefs,
-    )
+    maps = np.empty((0, screen.centre.size)) if coefs is None else coefs
+    placed = screen if device is None else screen.on(template_on(device, np.float32))
     exact = np.float32 if samples.dtype == np.float32 else np.float64
 
     def look(block: DeviceArray, first: int) -> tuple[list[Array], Patches]:
-        found, repairs = screen.inspect(block, template), {}
+        found, repairs = placed.inspect(block), {}
         scores = np.zeros((3, len(block), len(maps)))
         if len(maps):
             scores[:2] = row_scores(block, maps, screen.ignored)
         if len(found.rows):
-            filled = found.images / screen.factor + screen.centre
+            factor, centre = each_like(double(found.images[:0]), [screen.factor, screen.centre])
+            filled = found.images / factor + centre
             if len(maps):
-                values = np.where(found.marks, filled, host(block[found.rows]))
+                values = space(filled).where(found.marks, filled, like(filled, block[found.rows]))
                 scores[:2, found.rows] = row_scores(values, maps, screen.ignored)
-                scores[1, found.rows] += (found.others - found.images) @ (maps / screen.factor).T
+                slopes = like(filled, maps / screen.factor)
+                scores[1, found.rows] += host(double(found.others - found.images) @ slopes.T)
                 scores[0, found.rows] = _with_doubtful_fills(screen, found, maps, scores[0, found.rows])
             for column, coef in enumerate(maps if variances else ()):
-                scores[2, found.rows, column] = screen.model.imputation_variance(
+                scores[2, found.rows, column] = placed.model.imputation_variance(
                     found.marks, coef * screen.unit
                 )
-            for row, marks, values in zip(found.rows.tolist(), found.marks, filled) if patches else ():
-                if marks.any():
-                    repairs[first + row] = Patch.of(marks, values.astype(exact))
+            if patches:
+                repairs = _patches(
+                    first + found.rows, host(found.marks), host(filled[found.marks]).astype(exact)
+                )
         return [found.infinite, found.missing, found.replaced, found.peaks, found.distances, *scores], repairs
 
     def visit(block: DeviceArray, rows: slice) -> list[tuple[list[Array], Patches]]:
-        step = len(block) if is_tensor(template) else max(PART_CELLS // block.shape[1], 1)
+        step = max((PART_CELLS if device is None else DEVICE_PART_CELLS) // block.shape[1], 1)
         return [look(block[start : start + step], rows.start + start) for start in range(0, len(block), step)]
 
     parts = [part for block in samples.blocks().map(visit) for part in block]
@@ -117,12 +121,18 @@ def inspect(
     return Inspection(missing, replaced, peaks, distances, scores[0], scores[1], scores[2], repairs, screen)
 
 
+def _patches(rows: Array, marks: Array, values: Array) -> Patches:
+    """From the new `values` of all marked cells, row after row."""
+    parts = np.split(values, marks.sum(axis=1).cumsum()[:-1])
+    return {
+        row: Patch.of(marked, part) for row, marked, part in zip(rows.tolist(), marks, parts) if len(part)
+    }
+
+
 def _with_doubtful_fills(screen: Screen, found: Findings, maps: Array, scores: Array) -> Array:
     """Filling an image unlike the training ones is a guess, so it may not make a score more extreme."""
-    usual, fills = (
-        maps @ screen.centre,
-        np.vecdot((found.images * found.marks)[:, None], maps / screen.factor),
-    )
+    usual = maps @ screen.centre
+    fills = row_scores(found.images * found.marks, maps / screen.factor, screen.ignored)
     distance = found.distances[found.rows, 1:2] / (UNLIKE * screen.domain.usual[1])
     guess = fills * (1 - np.maximum(distance, 1) ** -2)
     rest = np.clip(usual, np.minimum(scores, scores - guess), np.maximum(scores, scores - guess)) - usual

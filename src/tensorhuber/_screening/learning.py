@@ -56,17 +56,17 @@ def _learn(tensors: Array, means: Array, ignored: Array, ordered: tuple[bool, ..
         usable &= roughness <= _upper_end(roughness)
     images[sizes > limit] = 0
     usable |= usable.mean() < 1 / 3
-    template, was_repaired = np.empty(0, np.float32), np.zeros(len(raw), bool)
+    was_repaired = np.zeros(len(raw), bool)
     for _ in range(MOST_ROUNDS):
         shift = images[usable].mean(axis=0)
         centre = centre + shift * unit / marginal
         screen = _fitted(images[usable] - shift, shape, ordered, ignored, centre, unit, marginal)
-        found = screen.inspect(raw, template)
+        found = screen.inspect(raw)
         was, usable = usable, (screen.domain.outlyingness(found.distances) <= CUTOFF) & (found.missing < 1)
         is_repaired = found.missing + found.replaced > 0
         if not usable.any() or ((was != usable) | (is_repaired != was_repaired)).mean() < 0.05:
             break
-        images, was_repaired = screen.standardised(raw, template), is_repaired
+        images, was_repaired = screen.standardised(raw), is_repaired
         images[found.rows] = found.images
     return replace(screen, detects=detects)
 

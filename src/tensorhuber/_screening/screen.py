@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from tensorhuber._algebra import row_squares
-from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, empty, host, space
+from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, beside, empty, host, space
 from tensorhuber._data.preparation import standardise
 from tensorhuber._screening.domain import Domain
 from tensorhuber._screening.images import ImageModel
@@ -38,13 +38,14 @@ class Findings:
     """For a block. Its `rows` have `marks` (missing or replaced), which are filled in `images` of z-scores.
 
     `others` are the readings that cannot be ruled out, and else equal `images`. `peaks` is (n, 2): the
-    largest marginal and conditional z-score of an image that had any beyond their limits.
+    largest marginal and conditional z-score of an image that had any beyond their limits. What has a value
+    for each cell stays on the device.
     """
 
     rows: Array
-    marks: Array
-    images: Array
-    others: Array
+    marks: DeviceArray
+    images: DeviceArray
+    others: DeviceArray
     missing: Array
     replaced: Array
     infinite: Array
@@ -73,6 +74,11 @@ class Screen:
     signals: Array
     detects: bool
 
+    def on(self, template: DeviceArray) -> "Screen":
+        """The screen that inspects and fills where `template` is."""
+        marginal, conditional = beside(template, self.marginal), beside(template, self.conditional)
+        return replace(self, model=self.model.on(template), marginal=marginal, conditional=conditional)
+
     def lenient(self, peaks: Array) -> "Screen":
         """The screen for which three times these peaks are no damage, unless they are absurd."""
         seen = 3 * peaks[peaks[:, 0] < ABSURD].max(axis=0, initial=0)
@@ -90,15 +96,15 @@ class Screen:
     @cached_property
     def factor(self) -> Array:
         """What turns ``X - centre`` into z-scores."""
-        return self.marginal / self.unit
+        return host(self.marginal) / self.unit
 
     def by_deviation(self, slopes: Array) -> Array:
         """Slopes by each cell, as the change for one robust deviation of it."""
         return slopes / np.where(self.factor > 0, self.factor, np.inf)
 
-    def standardised(self, block: DeviceArray, template: DeviceArray) -> DeviceArray:
-        """The z-scores of a raw block, in float32 where `template` is. Holes stay NaN."""
-        images = empty(template, *block.shape)
+    def standardised(self, block: DeviceArray) -> DeviceArray:
+        """The z-scores of a raw block, in float32. Holes stay NaN."""
+        images = empty(self.marginal, *block.shape)
         standardise(
             block, self._single if block.dtype == space(block).float32 else self.centre, self.factor, images
         )
@@ -106,28 +112,28 @@ class Screen:
             images[:, self._unused] = 0
         return images
 
-    def z_scores(self, images: Array) -> Array:
+    def z_scores(self, images: DeviceArray) -> Array:
         """(2, n, cells): the sizes of the marginal and conditional z-scores.
 
         Those of an image that is large throughout are divided by its own scale, for no one cell is at fault.
         """
-        sizes = np.abs([images, self.model.times(images / self.marginal) * self.conditional])
-        live = np.flatnonzero(~self.ignored)
+        conditional = self.model.times(images / self.marginal) * self.conditional
+        sizes, live = host(abs(space(images).stack([images, conditional]))), np.flatnonzero(~self.ignored)
         few = np.sort(sizes[..., live[:: len(live) // 499 | 1]])
         return sizes / np.maximum(MAD_TO_SD * few[..., few.shape[2] // 2, None], 1)
 
-    def inspect(self, block: DeviceArray, template: DeviceArray) -> Findings:
+    def inspect(self, block: DeviceArray) -> Findings:
         """Find and fill the damage in a raw block."""
-        n, images = len(block), self.standardised(block, template)
-        xp, infinite, peaks = space(images), np.zeros(n, bool), np.zeros((n, 2))
+        n, images = len(block), self.standardised(block)
+        xp, infinite, peaks, counts = space(images), np.zeros(n, bool), np.zeros((n, 2)), np.zeros((2, n))
         with np.errstate(invalid="ignore", over="ignore"):
             squares = row_squares(images)
         rows = np.flatnonzero(~(squares < FARTHEST**2))
         if len(rows):
-            infinite[rows] = (np.isinf(host(block[rows])) & ~self.ignored).any(axis=1)
-            part = host(images[rows]).clip(-FARTHEST, FARTHEST)
-            images[rows] = xp.asarray(part := self.filled(part, gaps := np.isnan(part)), device=images.device)
-            squares[rows] = row_squares(part)
+            raw, part = block[rows], images[rows].clip(-FARTHEST, FARTHEST)
+            infinite[rows] = host((space(raw).isinf(raw) & beside(raw, ~self.ignored)).any(axis=1))
+            images[rows] = part = self.filled(part, gaps := xp.isnan(part))
+            squares[rows], counts[0, rows] = row_squares(part), host(gaps.sum(axis=1))
         distances = self.domain.distances(images, squares)
         is_suspect = np.zeros(n, bool)
         if self.detects:
@@ -135,49 +141,49 @@ class Screen:
             is_suspect = (extremes > self.limits[0]) | self.domain.is_far(distances)
 
         chosen = np.union1d(rows, np.flatnonzero(is_suspect))
-        images, holes = host(images[chosen]), np.zeros((len(chosen), len(self.ignored)), bool)
+        images = images[chosen]
+        marks, others = xp.zeros_like(images, dtype=xp.bool), xp.asarray(images, copy=True)
         if len(rows):
-            holes[chosen.searchsorted(rows)] = gaps
-        marks, others = holes.copy(), images.copy()
-        if (part := is_suspect[chosen]).any():
-            marks[part], images[part], others[part], peaks[is_suspect] = self._repair(
-                images[part], holes[part]
-            )
-            distances[is_suspect] = self.domain.distances(images[part], row_squares(images[part]))
-        shares = np.zeros((2, n))
-        shares[:, chosen] = holes.sum(axis=1), (marks & ~holes).sum(axis=1)
-        missing, replaced = shares / (len(self.ignored) - len(self._unused))
+            marks[chosen.searchsorted(rows)] = gaps
+        if len(places := np.flatnonzero(is_suspect[chosen])):
+            found, part, others[places], peaks[is_suspect] = self._repair(images[places], host(marks[places]))
+            marks[places], images[places] = beside(marks, found), part
+            distances[is_suspect] = self.domain.distances(part, row_squares(part))
+            counts[1, is_suspect] = found.sum(axis=1) - counts[0, is_suspect]
+        missing, replaced = counts / (len(self.ignored) - len(self._unused))
         return Findings(chosen, marks, images, others, missing, replaced, infinite, peaks, distances)
 
-    def filled(self, images: Array, holes: Array) -> Array:
-        return np.where(holes, self.model.filled(images / self.marginal, holes) * self.marginal, images)
+    def filled(self, images: DeviceArray, holes: DeviceArray) -> DeviceArray:
+        fills = self.model.filled(images / self.marginal, holes) * self.marginal
+        return space(images).where(holes, fills, images)
 
-    def _repair(self, images: Array, holes: Array) -> tuple[Array, Array, Array, Array]:
+    def _repair(self, images: DeviceArray, holes: Array) -> tuple[Array, DeviceArray, DeviceArray, Array]:
         """The marks, the reading to use and the other one, and the peaks."""
-        first = self.z_scores(images)
+        xp, first, known = space(images), self.z_scores(images), beside(images, self._known)
         marks, repaired = self._deviating(images, holes, first)
         flagged = marks & ~holes
         # A repair that leaves an image out of domain has not found what is wrong with it.
         after = self.domain.distances(repaired, row_squares(repaired))
         is_foreign = self.domain.is_far(after) & (first[0].max(axis=1) < ABSURD)
         is_whole = is_foreign | (flagged.sum(axis=1) > MOST_REPLACED * (~self.ignored).sum())
-        rest = images - images @ self._known.T @ self._known
-        removed = row_squares((images - repaired) * flagged)
-        unexplained = row_squares(rest * flagged) / np.where(removed > 0, removed, np.inf)
+        changes = xp.stack([images - repaired, images - images @ known.T @ known])
+        removed, rest = row_squares(changes * beside(images, flagged))
+        unexplained = rest / np.where(removed > 0, removed, np.inf)
         is_kept = (is_whole | (unexplained < SIGNAL))[:, None]
-        is_doubtful = np.where(is_whole, False, unexplained < DAMAGE)[:, None]
-        chosen = np.where(is_kept, images, repaired)
-        others = np.where(is_doubtful, np.where(is_kept, repaired, images), chosen)
-        return (
-            np.where(is_kept, holes, marks),
-            chosen,
-            others,
-            first.max(axis=2).T * flagged.any(axis=1, keepdims=True),
+        is_doubtful = (~is_whole & (unexplained < DAMAGE))[:, None]
+        chosen, others = xp.where(
+            beside(images, np.array([is_kept, is_kept ^ is_doubtful])), images, repaired
         )
+        peaks = first.max(axis=2).T * flagged.any(axis=1, keepdims=True)
+        return np.where(is_kept, holes, marks), chosen, others, peaks
 
-    def _deviating(self, images: Array, holes: Array, scores: Array) -> tuple[Array, Array]:
-        """Mark, fill and look again, since one wild cell makes its neighbours seem wrong."""
-        marks, repaired, live = holes.copy(), images.copy(), np.arange(len(images))
+    def _deviating(self, images: DeviceArray, holes: Array, scores: Array) -> tuple[Array, DeviceArray]:
+        """Mark, fill and look again, since one wild cell makes its neighbours seem wrong.
+
+        Regions are traced on the host, for PyTorch cannot label connected cells.
+        """
+        marks, live = holes.copy(), np.arange(len(images))
+        repaired = space(images).asarray(images, copy=True)
         for _ in range(MOST_ROUNDS):
             is_changed = np.zeros(len(live), bool)
             for place, (marginal, conditional) in enumerate(scores.swapaxes(0, 1)):
@@ -189,8 +195,8 @@ class Screen:
                     is_changed[place] = True
             if not len(live := live[is_changed]):
                 break
-            repaired[live] = self.filled(images[live], marks[live])
-            scores = self.z_scores(repaired[live])
+            repaired[live] = part = self.filled(images[live], beside(images, marks[live]))
+            scores = self.z_scores(part)
         return marks, repaired
 
     def _wide(self, levels: Array) -> Array | bool:

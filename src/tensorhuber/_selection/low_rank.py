@@ -18,6 +18,8 @@ from tensorhuber._threads import spread
 
 # Multiples of the strength at which a penalty costs about what fitting noise gains.
 STRENGTHS = 10 ** np.arange(-2, 3, 0.4)
+# About what one fit takes, each waiting for the last.
+PASSES = 100
 
 
 class LowRank:
@@ -31,7 +33,10 @@ class LowRank:
 
     def __init__(self, batch: Batch, structure: str, rank: int | tuple[int, ...] | None) -> None:
         self._batch, self._is_pinned, shape = batch, rank is not None, batch.store.shape
-        self._parts = [replace(batch, y=y, loss=batch.loss.one_class) for y in np.atleast_2d(batch.y)]
+        store = batch.store.placed_for(PASSES)
+        self._parts = [
+            replace(batch, store=store, y=y, loss=batch.loss.one_class) for y in np.atleast_2d(batch.y)
+        ]
         self._limit = int(np.max(rank or min(evidence.MOST_RANK, useful_rank(shape))))
         self._empty: Form = CP.zeros(shape)
         if structure == "tucker":

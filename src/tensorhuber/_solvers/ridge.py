@@ -14,7 +14,19 @@ from typing import Any
 import numpy as np
 
 from tensorhuber._algebra import Cholesky, conjugate_gradients, row_dots, row_squares, submatrix
-from tensorhuber._arrays import Array, DeviceArray, double, host, is_tensor, like, space
+from tensorhuber._arrays import (
+    Array,
+    DeviceArray,
+    beside,
+    double,
+    each_like,
+    empty,
+    host,
+    is_tensor,
+    like,
+    place_for,
+    space,
+)
 from tensorhuber._data.passes import correlations, covariance_times, scores, scores_and_back
 from tensorhuber._data.store import Store
 from tensorhuber._solvers.batch import Batch, Fits, Projection
@@ -109,14 +121,15 @@ class KernelFit:
     def precision(self) -> Array:
         """The inverse, with the covariates solved out."""
         root = self._factor.inverse_root()
-        return root @ root.T - like(root, self._to_beta) @ like(root, self._solved)
+        to_beta, solved = each_like(root, [self._to_beta, self._solved])
+        return root @ root.T - to_beta @ solved
 
 
 class Dual(Ridge):
     def __init__(self, store: Store, basis: Array, prior: Prior, kernel: Array) -> None:
         self._store, self._basis, self._prior, self._kernel = store, basis, prior, kernel
         self.level = float(store.weights @ kernel.diagonal() / store.weights.sum()) or 1.0
-        self._on_device = like(store.template, kernel)
+        self._placed = like(place_for(len(kernel) ** 3, store.template), kernel)
 
     def weigh(self, weights: Array, strengths: Array) -> None:
         eps = 10 * np.finfo(self._store.dtype).eps * self.level
@@ -125,7 +138,7 @@ class Dual(Ridge):
         def factor(fit: int) -> KernelFit:
             rows = self._rows[fit]
             return KernelFit(
-                submatrix(self._on_device, rows), self._basis[rows], strengths[fit] / weights[fit, rows] + eps
+                submatrix(self._placed, rows), self._basis[rows], strengths[fit] / weights[fit, rows] + eps
             )
 
         self._fits: list[KernelFit] = []  # The old factors go before the new ones come.
@@ -149,12 +162,12 @@ class Dual(Ridge):
     def _solve_there(self, targets: Array, image: DeviceArray) -> DeviceArray:
         """On a device, one batched product serves all fits, and nothing is transferred."""
         if self._resident is None or self._resident[0] is not targets:
-            n, xp = self._store.n_samples, space(image)
-            precisions = xp.zeros((len(self._fits), n, n), dtype=image.dtype, device=image.device)
+            precisions = empty(self._placed, len(self._fits), *self._kernel.shape)
+            precisions[:] = 0
             for matrix, rows, system in zip(precisions, self._rows, self._fits):
-                places = xp.asarray(rows, device=image.device)
+                places = beside(matrix, rows)
                 matrix[places[:, None], places] = system.precision()
-            self._resident = targets, like(image, targets), precisions
+            self._resident = targets, like(image, targets), like(image, precisions)
         _, there, precisions = self._resident
         return ((there - image).reshape(len(image), -1, image.shape[-1]) @ precisions).reshape(image.shape)
 

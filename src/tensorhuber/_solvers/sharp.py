@@ -88,12 +88,10 @@ class _Run:
         spread, level = self._sizes(noise / weights.sum(axis=1))
         threshold = THRESHOLD * spread
         rho = strength * noise / threshold
+        columns = like(self._coefs, np.array([threshold, level, self._rho / rho]))
+        limit, high, rescale = columns.reshape(3, -1, *[1] * (len(self._shape) - 1))
         for split in self._splits:
-            split.set_limit(
-                self._column(threshold),
-                None if knee is None else self._column(knee * level),
-                self._column(self._rho / rho),
-            )
+            split.set_limit(limit, None if knee is None else knee * high, rescale)
         self._rho = rho
         self._ridge.weigh(weights, rho)
         for _ in range(ITERATIONS):
@@ -117,14 +115,11 @@ class _Run:
     def _sizes(self, resolution: Array) -> tuple[Array, Array]:
         """Each B's root mean square, and the level of its large cells."""
         squares = self._coefs.reshape(len(self._coefs), -1) ** 2
-        second, fourth = (host(double(moment.mean(axis=1))) for moment in (squares, squares**2))
+        second, fourth = host(double(space(squares).stack([squares.mean(axis=1), (squares**2).mean(axis=1)])))
         least = resolution * np.sqrt(self._batch.store.n_samples / self._batch.store.n_cells) * 0.3
         return np.maximum(np.sqrt(second), least), np.maximum(
             np.sqrt(fourth / np.maximum(second, 1e-30)), least
         )
-
-    def _column(self, values: Array) -> DeviceArray:
-        return like(self._coefs, values).reshape(-1, *[1] * (len(self._shape) - 1))
 
 
 def paths(batch: Batch, ridge: Ridge, start: Fits) -> tuple[Iterator[Fits], Iterator[Fits]]:

@@ -8,7 +8,7 @@ from math import ceil, prod
 import numpy as np
 from scipy.fft import dct, dctn, idctn
 
-from tensorhuber._arrays import Array, DeviceArray, along, host, is_tensor, like
+from tensorhuber._arrays import Array, DeviceArray, along, each_like, host, is_tensor, like
 
 # Up to this length a matrix product beats the fast transform.
 LONGEST_MATRIX = 256
@@ -32,12 +32,13 @@ class Cosines:
         # A device has no fast transform, and multiplies quickly.
         longest = LONGEST_MATRIX * (16 if is_tensor(template) else 1)
         self._long = [d + 1 for d, size in enumerate(shape) if chosen[d] and size > longest]
-        matrices = [
-            _matrix(size)[:count] if use and 1 < size <= longest else None
-            for use, size, count in zip(chosen, shape, self.kept)
-        ]
-        self._forward = [None if matrix is None else like(template, matrix) for matrix in matrices]
-        self._backward = [None if matrix is None else like(template, matrix.T.copy()) for matrix in matrices]
+        modes = [d for d, size in enumerate(shape) if chosen[d] and 1 < size <= longest]
+        matrices = [_matrix(shape[d])[: self.kept[d]] for d in modes]
+        placed = each_like(template, matrices + [matrix.T.copy() for matrix in matrices])
+        self._forward, self._backward = (
+            [dict(zip(modes, half)).get(d) for d in range(len(shape))]
+            for half in (placed, placed[len(modes) :])
+        )
 
     def __call__(self, rows: DeviceArray, inverse: bool = False) -> DeviceArray:
         matrices, shape = (self._backward, self.kept) if inverse else (self._forward, self._shape)

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from tensorhuber._arrays import Array, along, like, space
+from tensorhuber._arrays import Array, along, each_like, space
 from tensorhuber._structures.cp import CP
 from tensorhuber._structures.form import run_layout
 
@@ -45,12 +45,9 @@ class Tucker:
         return run_layout([*self.factors, self.core.reshape(1, -1)], [*ordered, False])
 
     def contraction(self, template: Array, fused: bool = False) -> Callable[[Array], Array]:
-        factors, shape, ranks = (
-            [like(template, factor) for factor in self.factors],
-            CP(self.factors).shape,
-            self.rank,
-        )
-        cores = [like(template, _unfolded(self.core, mode)) for mode in range(len(shape))]
+        shape, ranks = CP(self.factors).shape, self.rank
+        both = each_like(template, [*self.factors, *(_unfolded(self.core, d) for d in range(len(shape)))])
+        factors, cores = both[: len(shape)], both[len(shape) :]
 
         def contract(block: Array) -> Array:
             n, xp, parts, rest = len(block), space(block), [], block
