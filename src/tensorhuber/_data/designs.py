@@ -45,7 +45,7 @@ class Contraction:
         n, (rank, size), xp = len(block), self._factors[0].shape, space(block)
         if not self._rests or not rank:
             return xp.tile(block, (1, rank))
-        head, partial = self._both_sides(block.reshape(n, size, -1))
+        head, partial = both_sides(block.reshape(n, size, -1), self._factors[0], self._rests[0], self._fused)
         parts = [head]
         # From here on each component has a small tensor of its own, which loses a mode at a time.
         for factor, rest in zip(self._factors[1:], self._rests[1:]):
@@ -54,14 +54,15 @@ class Contraction:
             partial = factor[:, None, :] @ partial
         return xp.concatenate([part.reshape(n, -1) for part in (*parts, partial)], axis=1)
 
-    def _both_sides(self, block: DeviceArray) -> tuple[Array, Array]:
-        first, rest = self._factors[0], self._rests[0]
-        if self._fused:
-            from tensorhuber._data.fused import contract_both
 
-            return contract_both(block, first, rest)
-        head = rest @ block.reshape(-1, block.shape[2]).T
-        return head.reshape(len(rest), len(block), -1).swapaxes(0, 1), first @ block
+def both_sides(block: DeviceArray, first: DeviceArray, rest: DeviceArray, fused: bool) -> tuple[Array, Array]:
+    """For a block of (n, I, M), its products with `rest` (R, M) and with `first` (R, I)."""
+    if fused:
+        from tensorhuber._data.fused import contract_both
+
+        return contract_both(block, first, rest)
+    # Sample by sample, BLAS need not repack X. As one product this took up to five times as long.
+    return (block @ rest.T).mT, first @ block
 
 
 class Jacobian:

@@ -7,7 +7,6 @@ from tensorhuber._data.thin import compiled, frozen
 
 
 def contract_both(block: Array, first: Array, rest: Array) -> tuple[Array, Array]:
-    """For a block of (n, I, M), its products with `rest` (R, M) and with `first` (R, I)."""
     head, sums = (np.empty((len(block), *factor.shape), block.dtype) for factor in (first, rest))
     _kernel(frozen(block), first, rest, head, sums)
     return head, sums

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorhuber._arrays import Array, DeviceArray, beside, double, host, is_tensor, like, product, space
+from tensorhuber._data.blocks import add_up
 from tensorhuber._data.device import template_on
 from tensorhuber._data.preparation import Conversion, Preparation
 from tensorhuber._data.samples import Samples
@@ -19,6 +20,8 @@ from tensorhuber._data.store import Store, refuse_non_finite
 
 # An operand of more cells than this does not stay in the cache, so blocks should be tall.
 LARGE_OPERAND = 2**17
+# Up to this many multiplications OpenBLAS on AVX-512 does not repack X, and thin products take under half the time.
+UNPACKED_WORK = 10**6
 
 
 def scores(store: Store, coefs: DeviceArray, stay: bool = False) -> DeviceArray:
@@ -36,7 +39,7 @@ def correlations(store: Store, values: DeviceArray, stay: bool = False) -> Devic
     working = like(
         store.template, (values.reshape(-1, store.n_samples) if values.ndim > 1 else values) * store.gain
     )
-    mix = thin.mixtures if (thin := _thin_kernels(store, working)) else product
+    mix = _mix(store, working)
     raw = store.blocks.sum(lambda block, rows: mix(working[..., rows], block), _is_large(store, working))
     raw = store.columns.unpacked(raw if stay else host(double(raw))).reshape(*values.shape[:-1], -1)
     raw -= like(raw, values.sum(axis=-1, keepdims=True) * store.gain) * store.offset_beside(raw)
@@ -48,7 +51,7 @@ def scores_and_back(store: Store, coefs: DeviceArray, weights: Array) -> tuple[A
     rows, n = coefs.reshape(-1, store.n_cells), store.n_samples
     working, levels = store.columns.packed(rows), (rows @ store.offset_beside(rows))[:, None]
     shares = like(rows, np.broadcast_to(weights, (*coefs.shape[:-1], n)).reshape(-1, n) * store.gain**2)
-    dots, mix = _dots(store, working), thin.mixtures if (thin := _thin_kernels(store, working)) else product
+    dots, mix = _dots(store, working), _mix(store, working)
 
     def part(block: DeviceArray, own: slice) -> DeviceArray:
         """The block's scores take their places among zeros, so that one sum carries both results."""
@@ -68,7 +71,26 @@ def scores_and_back(store: Store, coefs: DeviceArray, weights: Array) -> tuple[A
 def _dots(store: Store, working: DeviceArray) -> Callable[[DeviceArray], DeviceArray]:
     if thin := _thin_kernels(store, working):
         return partial(thin.dots, vectors=working)
-    return partial(product, right=working.T if working.ndim > 1 else working)
+    right = working.T if working.ndim > 1 else working
+    if step := _unpacked_length(working, store.width):
+        return lambda block: np.vstack([np.dot(block[at : at + step], right) for at in range(0, len(block), step)])
+    return partial(product, right=right)
+
+
+def _mix(store: Store, working: DeviceArray) -> Callable[[DeviceArray, DeviceArray], DeviceArray]:
+    if thin := _thin_kernels(store, working):
+        return thin.mixtures
+    if step := _unpacked_length(working, store.width):
+        return lambda weights, block: add_up(
+            np.dot(weights[:, at : at + step], block[at : at + step]) for at in range(0, len(block), step)
+        )
+    return product
+
+
+def _unpacked_length(operand: DeviceArray, width: int) -> int:
+    """The rows of a block whose product with a thin operand BLAS takes unpacked, or zero if too few."""
+    rows = UNPACKED_WORK // (len(operand) * width) if _is_thin(operand) and not is_tensor(operand) else 0
+    return rows * (rows >= 8)
 
 
 def covariance_times(store: Store, probes: DeviceArray, weights: Array) -> DeviceArray:
@@ -172,7 +194,11 @@ def _is_large(store: Store, operand: DeviceArray) -> bool:
     return bool(operand.ndim > 1 and len(operand) * store.width > LARGE_OPERAND)
 
 
+def _is_thin(operand: DeviceArray) -> bool:
+    return bool(operand.ndim > 1 and 1 < len(operand) <= 12)
+
+
 def _thin_kernels(store: Store, operand: DeviceArray) -> Any:
     """The module of compiled products if they beat BLAS here. Importing numba takes a while."""
-    pays = store.repays_compiling and store.n_cells >= 256 and operand.ndim > 1 and 1 < len(operand) <= 12
+    pays = store.repays_compiling and store.n_cells >= 256 and _is_thin(operand)
     return import_module("tensorhuber._data.thin") if pays else None

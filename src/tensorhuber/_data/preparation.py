@@ -36,7 +36,7 @@ def standardise(raw: DeviceArray, shift: Array, factor: Array | float, out: Devi
         elif np.any(np.abs(np.log10(np.max(factor))) > 8):  # The differences may not fit in float32.
             np.multiply(host(raw) - shift, factor, out=out)
         else:
-            np.subtract(host(raw), shift, out=out)
+            np.subtract(host(raw), shift, out=out) if shift.any() else np.copyto(out, host(raw), "unsafe")
             if np.ndim(factor) or factor != 1:
                 out *= like(out, factor)
 

@@ -27,8 +27,10 @@ class Chain:
         return self.values + self.links + np.roll(self.links, 1)
 
     def times(self, vector: Array) -> Array:
-        tension = self.links * (np.roll(vector, -1) - vector)
-        return self.values * vector - tension + np.roll(tension, 1)
+        tension, result = self.links[:-1] * (vector[1:] - vector[:-1]), self.values * vector
+        result[:-1] -= tension
+        result[1:] += tension
+        return result
 
     def solve(self, rows: Array) -> Array:
         return dpttrs(*self._factored, rows.T)[0].T

@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from tensorhuber._arrays import Array, along, each_like, space
+from tensorhuber._data.designs import both_sides
 from tensorhuber._structures.cp import CP
 from tensorhuber._structures.form import run_layout
 
@@ -46,13 +47,17 @@ class Tucker:
 
     def contraction(self, template: Array, fused: bool = False) -> Callable[[Array], Array]:
         shape, ranks = CP(self.factors).shape, self.rank
-        both = each_like(template, [*self.factors, *(_unfolded(self.core, d) for d in range(len(shape)))])
+        slabs = along([None, *(factor.T for factor in self.factors[1:])], self.core.reshape(1, -1), ranks)
+        cores = [slabs.reshape(ranks[0], -1), *(_unfolded(self.core, d) for d in range(1, len(shape)))]
+        both = each_like(template, [np.ascontiguousarray(part) for part in (*self.factors, *cores)])
         factors, cores = both[: len(shape)], both[len(shape) :]
 
         def contract(block: Array) -> Array:
-            n, xp, parts, rest = len(block), space(block), [], block
-            for mode, size in enumerate(shape):
-                # `rest` has lost the modes before this one, so only the first two products read all of X.
+            n, xp = len(block), space(block)
+            head, rest = both_sides(block.reshape(n, shape[0], -1), factors[0], cores[0], fused)
+            parts, rest = [head.reshape(n, -1)], rest.reshape(n, -1)
+            for mode, size in enumerate(shape[1:], 1):
+                # `rest` has lost the modes before this one.
                 layout = (*ranks[:mode], *shape[mode:])
                 partial = along([None] * (mode + 1) + factors[mode + 1 :], rest, layout)
                 partial = partial.reshape(n, prod(ranks[:mode]), size, -1).swapaxes(2, 3).reshape(n, -1, size)
