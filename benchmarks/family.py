@@ -16,7 +16,7 @@ from tensorhuber.datasets import cross, simulate
 
 def tucker(_: Path | None) -> Table:
     yield ["Seed", "Err", "Seconds", "TensorLy's Err", "Seconds", "Err with ranks learned", "Ranks"]
-    for seed in range(300, 303):
+    for seed in range(700, 705):
         rng = np.random.default_rng(seed)
         factors = np.linalg.qr(rng.normal(size=(3, 20, 3)))[0]
         truth = 3 * np.einsum("abc,ia,jb,kc->ijk", rng.normal(size=(3, 3, 3)), *factors)

@@ -31,7 +31,8 @@ WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": 1,
     "OPENBLAS_NUM_THREADS": 1,
 }
-MODELS = KruskalRegressor(3), TensorRegressor()
+# The true rank. A further component would fit noise, which has many minima of about one depth.
+MODELS = KruskalRegressor(2), TensorRegressor()
 
 
 def _filled(X: np.ndarray, truth: np.ndarray) -> np.ndarray:

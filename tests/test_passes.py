@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tensorhuber import KruskalRegressor, Samples
+from tensorhuber import KruskalRegressor, Samples, _arrays
 from tensorhuber._data import store as store_module
 from tensorhuber._data import thin
 from tensorhuber._data.designs import Contraction, Jacobian
@@ -81,17 +81,30 @@ def test_thin_products(n, count, cells):
     assert_allclose(thin.mixtures(weights, block), weights @ block, atol=1e-9)
 
 
+@pytest.mark.parametrize("compiled_cells", [0, 2**23])
 @pytest.mark.parametrize("limit", [20_000, None])
-def test_unused_cells_are_left_out_of_the_blocks(limit):
+def test_unused_cells_are_left_out_of_the_blocks(monkeypatch, limit, compiled_cells):
+    monkeypatch.setattr(store_module, "COMPILED_CELLS", compiled_cells)
     rng = np.random.default_rng(0)
-    X, ignored = rng.normal(size=(40, 60)), rng.random(60) < 0.7
-    preparation = Preparation(np.zeros(60), 1.0, ignored, True)
+    X, used = rng.normal(size=(40, 9, 13)), np.pad(rng.random((6, 10)) < 0.5, [(1, 2), (3, 0)])
+    preparation = Preparation(np.zeros(used.size), 1.0, ~used.ravel(), True)
     store = Store(Samples(X, memory_limit=limit), np.ones(40), np.float64, preparation=preparation)
-    seen, B, values = (X - X.mean(axis=0)) * ~ignored / store.unit, rng.normal(size=60), rng.normal(size=40)
-    assert set(store.blocks.map(lambda block, _: block.shape[1])) == {(~ignored).sum()}
-    assert_allclose(scores(store, B), seen @ B)
+    seen = ((X - X.mean(axis=0)) * used / store.unit)[:, 1:7, 3:].reshape(40, 60)
+    B, values = rng.normal(size=(3, 60)), rng.normal(size=(3, 40))
+    assert store.shape == (6, 10)
+    assert set(store.blocks.map(lambda block, _: block.shape[1])) == {used.sum()}
+    assert_allclose(scores(store, B), B @ seen.T)
     assert_allclose(correlations(store, values), values @ seen, atol=1e-12)
+    assert_allclose(store.box.padded(seen) * store.unit, ((X - X.mean(axis=0)) * used).reshape(40, -1))
     parts = [slice(25), slice(25, 60)]
     assert_allclose(
         kernels(store, np.negative, parts), [seen[:, part] @ seen[:, part].T for part in parts], atol=1e-9
     )
+
+
+def test_large_samples_are_multiplied_one_at_a_time(monkeypatch):
+    monkeypatch.setattr(_arrays, "LARGE_SAMPLE", 10)
+    rng = np.random.default_rng(0)
+    X, first, last = rng.normal(size=(5, 4, 3, 6)), rng.normal(size=(2, 4)), rng.normal(size=(7, 6))
+    found = _arrays.along([first, None, last], X.reshape(5, -1), X.shape[1:])
+    assert_allclose(found, np.einsum("nijk,ai,ck->najc", X, first, last).reshape(5, -1))

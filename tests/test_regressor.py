@@ -151,6 +151,24 @@ def test_an_unordered_mode_can_be_shuffled():
     assert_allclose(other.coef_, model.coef_[order], atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"structure": "cp"}, {"structure": "tucker", "rank": 2}, {"nonlinear": True}]
+)
+def test_a_mask_in_the_shape_of_a_box_equals_cropping(settings):
+    X, _, y, _ = block_problem(120, (8, 7), blur=0.7)
+    margins, y = [(3, 1), (0, 4)], y + np.abs(y - np.median(y)) * ("nonlinear" in settings)
+    wide = np.pad(X, [(0, 0), *margins], constant_values=5)
+    model = TensorRegressor(mask=np.pad(np.ones((8, 7), bool), margins), **settings).fit(wide, y)
+    cropped = TensorRegressor(**settings).fit(X, y)
+    for name in ("coef_", "pattern_"):
+        expected = np.pad(getattr(cropped, name), margins)
+        assert norm(getattr(model, name) - expected) < 0.02 * norm(expected)
+    assert rms(model.predict(wide) - cropped.predict(X)) < 0.02 * y.std()
+    assert [len(factor) for factor in model.factors_] == [12, 11]
+    if "structure" in settings:
+        assert_allclose(model.to_tensorly().to_tensor(), model.coef_, atol=1e-9)
+
+
 def test_nothing_outside_the_mask_matters():
     X, Z, y, B = block_problem(120, (10, 10))
     mask = np.tri(10, k=4, dtype=bool)

@@ -1,18 +1,22 @@
 """The parts of the screen, against dense algebra and their stated rates."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.linalg import inv, norm
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 
-from tensorhuber import Samples, datasets
+from tensorhuber import Samples, _threads, datasets
 from tensorhuber._screening import learning
 from tensorhuber._screening.copies import near_copies
 from tensorhuber._screening.domain import Domain
 from tensorhuber._screening.images import ImageModel
 from tensorhuber._screening.inspection import inspect
+from tensorhuber._screening.learning import learn_screen
 from tensorhuber._screening.screen import FALSE_ALARMS
+from tests.conftest import block_problem
 
 
 def images(n, shape, blur, seed=0):
@@ -91,3 +95,15 @@ def test_a_tight_class_is_no_copy():
     labels = np.arange(60) % 10
     X = images(10, (50,), 0)[labels] + 0.01 * images(60, (50,), 0, seed=1)
     assert near_copies(Samples(X), np.zeros(50, bool), labels) is None
+
+
+def test_learning_in_parts_gives_the_same_screen(monkeypatch):
+    X = block_problem(60, (9, 8), blur=1)[0]
+    X[::7, 2], X[3, :3, :3] = np.nan, 30
+    learn = partial(learn_screen, Samples(X), np.zeros(72, bool), (True, True), True)
+    whole = learn()
+    monkeypatch.setattr(_threads, "PART_CELLS", 500)
+    parts = learn()
+    for name in ("centre", "unit", "conditional", "limits"):
+        assert_allclose(getattr(parts, name), getattr(whole, name), rtol=1e-3, atol=1e-5)
+    assert_allclose(parts.domain.usual, whole.domain.usual, rtol=1e-3)

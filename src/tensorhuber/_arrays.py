@@ -2,10 +2,13 @@
 
 import sys
 from collections.abc import Sequence
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tensorhuber._threads import spread
 
 Array: TypeAlias = NDArray[Any]
 # NumPy's array, or PyTorch's tensor where X lies on a device. PyTorch is optional, so it has no type here.
@@ -15,6 +18,8 @@ MAD_TO_SD = 1.4826  # 1/Φ⁻¹(3/4)
 # A host makes this many multiplications in half a millisecond. On a device, a factorisation and its solves
 # would wait about as long for their twenty transfers.
 SMALL_WORK = 2**24
+# A sample of this many cells is work enough for a thread.
+LARGE_SAMPLE = 2**17
 
 
 def is_tensor(array: Any) -> bool:
@@ -80,6 +85,16 @@ def product(left: DeviceArray, right: DeviceArray) -> DeviceArray:
 def along(matrices: Sequence[DeviceArray | None], flat: DeviceArray, shape: tuple[int, ...]) -> DeviceArray:
     """Multiply each mode of (m, cells) by its matrix, or leave it for None. No row affects another."""
     count, before = len(flat), 1
+    if (
+        count > 1
+        and flat.shape[1] >= LARGE_SAMPLE
+        and not is_tensor(flat)
+        and any(m is not None for m in matrices)
+    ):
+        width = prod(size if matrix is None else len(matrix) for matrix, size in zip(matrices, shape))
+        out = np.empty((count, 1, width), np.result_type(flat, *(m for m in matrices if m is not None)))
+        spread(lambda row: np.copyto(out[row], along(matrices, flat[row, None], shape)), range(count))
+        return out[:, 0]
     for matrix, size in zip(matrices, shape):
         after = flat.shape[1] // (before * size)
         if matrix is not None and after == 1:

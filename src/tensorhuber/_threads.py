@@ -19,6 +19,8 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+PART_CELLS = 2**20
+
 
 class _BlasLimit:
     """The process-wide limit: the first fit to start sets it, and the last to end lifts it.
@@ -91,3 +93,9 @@ def spread(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result
     """Return ``[task(item) for item in items]``. A call from inside a task runs on that task's thread."""
     pool = getattr(_local, "pool", None) if len(items) > 1 else None
     return list(pool.map(task, items) if pool else map(task, items))
+
+
+def in_parts(task: Callable[[slice], Result], length: int, width: int) -> list[Result]:
+    """`spread` over stretches of an axis with `width` cells at each place. Temporaries stay in the cache."""
+    step = max(PART_CELLS // max(width, 1), 1)
+    return spread(task, [slice(start, start + step) for start in range(0, length, step)])

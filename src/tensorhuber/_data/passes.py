@@ -20,8 +20,8 @@ from tensorhuber._data.store import Store, refuse_non_finite
 
 # An operand of more cells than this does not stay in the cache, so blocks should be tall.
 LARGE_OPERAND = 2**17
-# Up to this many multiplications OpenBLAS on AVX-512 does not repack X, and thin products take under half the time.
-UNPACKED_WORK = 10**6
+# Up to this many multiplications OpenBLAS on AVX-512 does not repack X, which halves a thin product's time.
+DIRECT_WORK = 10**6
 
 
 def scores(store: Store, coefs: DeviceArray, stay: bool = False) -> DeviceArray:
@@ -72,24 +72,26 @@ def _dots(store: Store, working: DeviceArray) -> Callable[[DeviceArray], DeviceA
     if thin := _thin_kernels(store, working):
         return partial(thin.dots, vectors=working)
     right = working.T if working.ndim > 1 else working
-    if step := _unpacked_length(working, store.width):
-        return lambda block: np.vstack([np.dot(block[at : at + step], right) for at in range(0, len(block), step)])
+    if step := _direct_rows(working, store.width):
+        return lambda block: np.vstack(
+            [np.dot(block[at : at + step], right) for at in range(0, len(block), step)]
+        )
     return partial(product, right=right)
 
 
 def _mix(store: Store, working: DeviceArray) -> Callable[[DeviceArray, DeviceArray], DeviceArray]:
     if thin := _thin_kernels(store, working):
         return thin.mixtures
-    if step := _unpacked_length(working, store.width):
+    if step := _direct_rows(working, store.width):
         return lambda weights, block: add_up(
             np.dot(weights[:, at : at + step], block[at : at + step]) for at in range(0, len(block), step)
         )
     return product
 
 
-def _unpacked_length(operand: DeviceArray, width: int) -> int:
-    """The rows of a block whose product with a thin operand BLAS takes unpacked, or zero if too few."""
-    rows = UNPACKED_WORK // (len(operand) * width) if _is_thin(operand) and not is_tensor(operand) else 0
+def _direct_rows(operand: DeviceArray, width: int) -> int:
+    """How many rows BLAS multiplies by a thin operand without repacking them, or zero if too few."""
+    rows = DIRECT_WORK // (len(operand) * width) if _is_thin(operand) and not is_tensor(operand) else 0
     return rows * (rows >= 8)
 
 

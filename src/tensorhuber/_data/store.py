@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from tensorhuber._arrays import Array, DeviceArray, double, host, is_tensor, like, place_for, product, space
 from tensorhuber._data.device import room_on, template_on
-from tensorhuber._data.preparation import Conversion, Preparation
+from tensorhuber._data.preparation import Box, Columns, Conversion, Preparation
 from tensorhuber._data.samples import Samples, name_rows
 
 SMALL_COPY_BYTES = 2**26
@@ -45,6 +45,7 @@ class Store:
 
     Attributes
     ----------
+    box : the part of a sample that `shape`, and all that has a value for each cell, cover.
     centre, unit : solvers see ``(X - centre) / unit``, whose cells have a mean square of one.
     offset, gain : the same values from a block, as ``(block - offset) * gain``.
     power : each cell's mean square, as solvers see it.
@@ -61,24 +62,30 @@ class Store:
         centred: bool = True,
         device: Any = None,
         preparation: Preparation | None = None,
+        is_brief: bool = False,
     ) -> None:
         self.samples, self.weights, self.centred, self.device = samples, weights, centred, device
         self.dtype: np.dtype = np.dtype(dtype)
         self.template = template_on(device, dtype)
-        self.n_samples, self.shape = len(samples), samples.shape[1:]
-        self.n_cells = prod(self.shape)
         self._preparation = preparation or Preparation.guess(samples)
-        self.ignored = self._preparation.ignored
         convert = Conversion(self._preparation, centred, samples.dtype, self.template)
-        self.blocks, self.columns = samples.blocks(), convert.columns
+        self.box = Box.around(convert.columns, samples.shape[1:])
+        self.n_samples, self.shape, self.n_cells = len(samples), self.box.shape, prod(self.box.shape)
+        self.blocks, self.ignored = samples.blocks(), self.box.cropped(self._preparation.ignored)
+        packs = convert.columns.width < self.n_cells
+        self.columns = Columns(
+            self.n_cells, np.flatnonzero(~self.ignored) if packs else None, self.repays_compiling
+        )
         self.width = self.columns.width
         is_there = samples.tensor_device == (None if device is None else self.template.device)
         is_ready = convert.is_plain and self.blocks.are_views and samples.dtype == self.dtype and is_there
         if not is_ready:
-            self.blocks = self.blocks.derive(convert, self.width, self.template, self._affords_copy())
+            self.blocks = self.blocks.derive(
+                convert, self.width, self.template, not is_brief and self._affords_copy()
+            )
         self._offsets: dict[Any, DeviceArray] = {}
         self._summarise()
-        self.centre = self.offset / convert.factor + convert.shift
+        self.centre = self.offset / convert.factor + self.box.cropped(convert.shift)
         self.unit = 1 / (self.gain * convert.factor)
 
     @property
@@ -122,16 +129,16 @@ class Store:
             return self
         return Store(self.samples, self.weights, self.dtype, self.centred, None, self._preparation)
 
-    def take(self, rows: Array) -> "Store":
-        """The store of some rows, with a centre and unit of its own."""
+    def take(self, rows: Array, is_brief: bool = False) -> "Store":
+        """The store of some rows, with a centre and unit of its own. One that `is_brief` repays no copy."""
         parts = self.samples[rows], self.weights[rows], self.dtype, self.centred, self.device
-        return Store(*parts, self._preparation.take(rows))
+        return Store(*parts, self._preparation.take(rows), is_brief)
 
     def _affords_copy(self) -> bool:
         size = self.n_samples * self.width * self.dtype.itemsize
         if not self.has_room:
             return False
-        is_half = 2 * self.width * self.dtype.itemsize <= self.n_cells * self.samples.dtype.itemsize
+        is_half = 2 * size <= prod(self.samples.shape) * self.samples.dtype.itemsize
         if self.device is not None or is_half:
             return True
         if self._preparation.patches:

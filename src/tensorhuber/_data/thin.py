@@ -47,6 +47,20 @@ def mixtures(weights: Array, block: Array) -> Array:
     return out[:k]
 
 
+def scatter(block: Array, runs: Array, out: Array) -> None:
+    """Copy runs of columns, each given by its first column, its place in `out` and its length."""
+    _scatter(frozen(block), frozen(runs), out)
+
+
+@compiled
+def _scatter(block: Array, runs: Array, out: Array) -> None:
+    for row in range(len(block)):
+        for run in range(len(runs)):
+            source, target = block[row, runs[run, 0] :], out[row, runs[run, 1] :]
+            for m in range(runs[run, 2]):
+                target[m] = source[m]
+
+
 @compiled
 def _dots(block: Array, vectors: Array, out: Array) -> None:
     (n, cells), k, zero = block.shape, len(vectors), block.dtype.type(0)

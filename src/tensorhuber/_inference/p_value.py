@@ -35,7 +35,8 @@ def p_value(design: Design, null: Null, is_curved: bool, count: int, rng: np.ran
             statistics.append(
                 np.vecdot(rows @ smoother, rows).reshape(len(draws), -1).sum(axis=1, dtype=float)
             )
-    statistics.append(cell_correlations(store.samples, store.ignored, null.adjust, draws)[1])
+    ignored = store.box.padded(store.ignored[None], True)[0]
+    statistics.append(cell_correlations(store.samples, ignored, null.adjust, draws)[1])
     found = np.array(statistics).T
     best = ((found - found.mean(axis=0)) / np.maximum(found.std(axis=0), 1e-5)).max(axis=1)
     return float(np.mean(best >= best[0] - 1e-3))

@@ -12,7 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from tensorhuber._algebra import row_squares
-from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, host, like
+from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, double, host, like
+from tensorhuber._threads import in_parts
 
 # As in MacroPCA, a distance to the power 2/3 is taken as normal (Wilson & Hilferty, 1931).
 POWER = 2 / 3
@@ -49,7 +50,8 @@ class Domain:
         """From centred `images`. `unseen` are images that did not shape the `probes`."""
         count = min(N_COMPONENTS, len(images) // 4, images.shape[1] // 4)
         # An image lies close to components that it has shaped, so the others give its distances.
-        gram, folds = images.astype(np.float64) @ images.T.astype(np.float64), np.arange(len(images)) % 4
+        grams = in_parts(lambda cells: (part := double(images[:, cells])) @ part.T, *images.T.shape)
+        gram, folds = np.sum(grams, axis=0), np.arange(len(images)) % 4
         scores = np.zeros((len(images), count))
         for test in (folds == fold for fold in np.unique(folds)):
             duals = _principal(gram[~test][:, ~test], count)[0]
@@ -63,7 +65,9 @@ class Domain:
         distances = *np.sqrt(np.maximum(squares, 0)), *_probed(unseen @ probes.T, blank)
         usual, upper = np.maximum([np.quantile(values, [0.5, 0.75]) for values in distances], TINY).T
         spread = np.maximum(MAD_TO_SD * ((upper / usual) ** POWER - 1), LEAST_SPREADS)
-        components = (duals[:, :count].T @ images).astype(np.float32)
+        components = np.hstack(
+            in_parts(lambda cells: duals[:, :count].T @ images[:, cells], *images.T.shape), dtype=np.float32
+        )
         return cls(components, deviations[:count], probes, blank, usual, spread, spread)
 
     def distances(self, images: DeviceArray, squares: Array) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from tensorhuber._algebra import conjugate_gradients, row_dots
 from tensorhuber._arrays import MAD_TO_SD, Array, DeviceArray, along, beside, host, like, space
 from tensorhuber._structures.smoothness import Cosines
+from tensorhuber._threads import in_parts
 
 # A longer mode gets cosines for its axes.
 LONGEST_LEARNED = 640
@@ -36,16 +37,21 @@ class ImageModel:
     @classmethod
     def learned(cls, images: Array, others: Array, shape: tuple[int, ...]) -> "ImageModel":
         """The axes of `images`, with the variances that `others` have along them."""
-        axes = []
-        for mode, size in enumerate(shape):
-            fibres = np.moveaxis(images.reshape(-1, *shape), mode + 1, -1).reshape(-1, size)
-            axes.append(_principal_axes(fibres) if size <= LONGEST_LEARNED else None)
-        sizes = np.abs(cls(shape, tuple(axes), np.empty(0, np.float32))._turn(others)).T.copy()
+        axes = tuple(
+            _principal_axes(images.reshape(-1, *shape), mode) if size <= LONGEST_LEARNED else None
+            for mode, size in enumerate(shape)
+        )
+        turned = cls(shape, axes, np.empty(0, np.float32))._turn(others)
+
+        def medians(cells: slice) -> Array:
+            sizes = np.abs(turned[:, cells]).T.copy()
+            sizes.sort()
+            return sizes[:, len(others) // 2].copy()
+
         # With medians, stripes in a minority of the images do not pass for normal.
-        sizes.sort()
-        variances = (MAD_TO_SD * sizes[:, len(others) // 2]) ** 2
+        variances = (MAD_TO_SD * np.concatenate(in_parts(medians, *turned.T.shape))) ** 2
         variances += separable(variances, shape) * min(8 / len(others), 1)
-        return cls(shape, tuple(axes), variances + np.float32(LEAST_VARIANCE * (variances.mean() or 1)))
+        return cls(shape, axes, variances + np.float32(LEAST_VARIANCE * (variances.mean() or 1)))
 
     def on(self, template: DeviceArray) -> "ImageModel":
         axes = tuple(None if matrix is None else beside(template, matrix) for matrix in self.axes)
@@ -118,8 +124,13 @@ class _Conditional:
         return images
 
 
-def _principal_axes(fibres: Array) -> Array:
-    return np.linalg.eigh((fibres.T @ fibres).astype(np.float64))[1].T.astype(np.float32, order="C")
+def _principal_axes(tensors: Array, mode: int) -> Array:
+    def gram(rows: slice) -> Array:
+        fibres = np.moveaxis(tensors[rows], mode + 1, -1).reshape(-1, tensors.shape[mode + 1])
+        return (fibres.T @ fibres).astype(np.float64)
+
+    total = np.sum(in_parts(gram, len(tensors), tensors[0].size), axis=0)
+    return np.linalg.eigh(total)[1].T.astype(np.float32, order="C")
 
 
 def separable(values: Array, shape: tuple[int, ...]) -> Array:

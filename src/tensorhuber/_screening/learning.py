@@ -7,11 +7,13 @@ from scipy.special import ndtri
 
 from tensorhuber._algebra import row_squares
 from tensorhuber._arrays import MAD_TO_SD, Array
+from tensorhuber._data.blocks import add_up
 from tensorhuber._data.passes import cell_means
 from tensorhuber._data.samples import Samples
 from tensorhuber._screening.domain import CUTOFF, N_PROBES, Domain
 from tensorhuber._screening.images import LONGEST_LEARNED, ImageModel, separable
 from tensorhuber._screening.screen import ABSURD, FALSE_ALARMS, FARTHEST, Screen
+from tensorhuber._threads import in_parts
 
 DRAWN_CELLS = 2**20
 DRAWN_ROWS = 32, 1000
@@ -42,25 +44,31 @@ def _learn(tensors: Array, means: Array, ignored: Array, ordered: tuple[bool, ..
     centre, scale = _robust_cells(raw, np.where(ignored, 0, means))
     unit = separable(scale, shape)
     marginal = np.minimum(unit / scale, 1).astype(np.float32)
-    with np.errstate(over="ignore"):
-        images = np.nan_to_num(((raw - centre) * (marginal / unit)).clip(-FARTHEST, FARTHEST)).astype(
-            np.float32
-        )
+    images = np.empty(raw.shape, np.float32)
+
+    def measured(rows: slice) -> Array:
+        """Writes the z-scores. Returns each image's peak, its size, and its roughness along each mode."""
+        with np.errstate(over="ignore"):
+            images[rows] = ((raw[rows] - centre) * (marginal / unit)).clip(-FARTHEST, FARTHEST)
+        part = np.nan_to_num(images[rows], copy=False)
+        tensors = part.clip(-10, 10).reshape(-1, *shape)
+        steps = tensors, *(np.diff(tensors, axis=mode + 1) for mode in np.flatnonzero(ordered))
+        sizes = [np.sqrt(row_squares(step.reshape(len(part), -1))) for step in steps]
+        return np.array([np.abs(part).max(axis=1), *sizes])
 
     # At first, leave out whatever could be damage. Later rounds know better.
-    sizes, tensors = np.abs(images), images.clip(-10, 10).reshape(-1, *shape)
-    limit = min(_limit(sizes.max(axis=1), ignored), ABSURD)
-    usable = sizes.max(axis=1) <= limit
-    for steps in (tensors, *(np.diff(tensors, axis=mode + 1) for mode in np.flatnonzero(ordered))):
-        roughness = np.sqrt(row_squares(steps.reshape(len(raw), -1)))
-        usable &= roughness <= _upper_end(roughness)
-    images[sizes > limit] = 0
+    peaks, *sizes = np.hstack(in_parts(measured, *raw.shape))
+    limit = min(_limit(peaks, ignored), ABSURD)
+    usable = np.all([peaks <= limit, *(size <= _upper_end(size) for size in sizes)], axis=0)
+    for row in np.flatnonzero(peaks > limit):
+        images[row, np.abs(images[row]) > limit] = 0
     usable |= usable.mean() < 1 / 3
     was_repaired = np.zeros(len(raw), bool)
     for _ in range(MOST_ROUNDS):
-        shift = images[usable].mean(axis=0)
+        images = images[usable]
+        images -= (shift := images.mean(axis=0))
         centre = centre + shift * unit / marginal
-        screen = _fitted(images[usable] - shift, shape, ordered, ignored, centre, unit, marginal)
+        screen = _fitted(images, shape, ordered, ignored, centre, unit, marginal)
         found = screen.inspect(raw)
         was, usable = usable, (screen.domain.outlyingness(found.distances) <= CUTOFF) & (found.missing < 1)
         is_repaired = found.missing + found.replaced > 0
@@ -85,25 +93,27 @@ def _fitted(
     is_scarce = len(images) > 3 and any(
         images.size < 8 * size**2 for size in shape if size <= LONGEST_LEARNED
     )
-    seen, unseen = (images[::2], images[1::2]) if is_scarce else (images, images)
-    model = ImageModel.learned(seen / marginal, unseen / marginal, shape)
-    pulls = separable(np.abs(model.times(unseen / marginal)).mean(axis=0), shape)
+    seen, unseen = (slice(0, None, 2), slice(1, None, 2)) if is_scarce else (slice(None), slice(None))
+    smooth, others = images / marginal, images[unseen]
+    model = ImageModel.learned(smooth[seen], smooth[unseen], shape)
+    sums = in_parts(lambda rows: np.abs(model.times(smooth[unseen][rows])).sum(axis=0), *others.shape)
+    pulls = separable(add_up(sums) / len(others), shape)
     conditional = (
         np.sqrt(2 / np.pi) * ~ignored / np.where(pulls > pulls.mean() / FARTHEST + 1e-20, pulls, np.inf)
     ).astype(np.float32)
     domain = Domain.learned(
         images[:: -(-len(images) // PRINCIPAL_ROWS)],
         *probes(model, marginal, centre, marginal / unit * ~ignored),
-        unseen,
+        others,
     )
     screen = Screen(
         model, domain, ordered, ignored, centre, unit, marginal, conditional, np.zeros(3), images[:0], True
     )
-    peaks = screen.z_scores(unseen).max(axis=2)
+    peaks = np.hstack(in_parts(lambda rows: screen.z_scores(others[rows]).max(axis=2), *others.shape))
     limits = (
         min(_limit(peaks[0], ignored), ABSURD),
         _limit(peaks[1], ignored),
-        _normal_limit(len(unseen), ignored),
+        _normal_limit(len(others), ignored),
     )
     return replace(screen, limits=np.array(limits))
 
@@ -120,20 +130,22 @@ def probes(model: ImageModel, marginal: Array, centre: Array, factor: Array) -> 
 
 def _robust_cells(raw: Array, means: Array) -> tuple[Array, Array]:
     """Each cell's median and robust deviation. One that the draw barely shows gets the typical deviation."""
-    counts, cells = (~np.isnan(raw)).sum(axis=0), np.arange(raw.shape[1])
-    ordered = raw.T.copy()
-    ordered.sort()
-    centre = np.where(counts, ordered[cells, (counts - 1) // 2], means)
-    with np.errstate(over="ignore"):
-        ordered = np.abs(ordered - centre[:, None].astype(raw.dtype), out=ordered)
-    ordered.sort()
-    middle, largest = (
-        np.nan_to_num(ordered[cells, place]).astype(float) for place in (counts // 2, counts - 1)
-    )
+
+    def measured(part: slice) -> Array:
+        ordered = raw[:, part].T.copy()
+        ordered.sort()
+        counts, cells = (~np.isnan(raw[:, part])).sum(axis=0), np.arange(len(ordered))
+        centre = np.where(counts, ordered[cells, (counts - 1) // 2], means[part])
+        with np.errstate(over="ignore"):
+            ordered -= centre[:, None].astype(raw.dtype)
+        np.abs(ordered, out=ordered).sort()
+        return np.array([centre, *np.nan_to_num([ordered[cells, counts // 2], ordered[cells, counts - 1]])])
+
+    centre, middle, largest = np.hstack(in_parts(measured, *raw.T.shape), dtype=float)
     # A cell that is mostly one value, as in sparse or binary data, is judged by the most that it has shown.
     scale = np.where(middle > 0, MAD_TO_SD * middle, largest)
     typical = float(np.median(scale[scale > 0])) if scale.any() else 1.0
-    return centre.astype(np.float64), np.where(middle > 0, scale, np.clip(scale, typical, 100 * typical))
+    return centre, np.where(middle > 0, scale, np.clip(scale, typical, 100 * typical))
 
 
 def _limit(peaks: Array, ignored: Array) -> float:

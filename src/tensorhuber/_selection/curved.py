@@ -127,12 +127,12 @@ def _principal_maps(design: Design, settings: Smoothness) -> Array:
         design.kernel(settings) * roots * roots[:, None], subset_by_index=[len(roots) - count, len(roots) - 1]
     )
     if not (kept := values > 10 * np.finfo(store.dtype).eps * values[-1]).any():
-        return np.empty((0, store.n_cells), np.float32)
+        return store.box.padded(np.empty((0, store.n_cells), np.float32))
     maps = dual_coefs(
         store, design.prior(settings), (vectors[:, kept] / np.sqrt(values[kept])).T[::-1] * roots
     )
     maps *= (store.power > 0) / np.abs(maps).max()
-    return maps.astype(np.float32)
+    return store.box.padded(maps.astype(np.float32))
 
 
 def _worth_fitting(design: Design, curve: Curve, at: Coordinates, y: Array) -> list[Term]:

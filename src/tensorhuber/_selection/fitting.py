@@ -206,6 +206,7 @@ def _fit_response(request: Request, reading: Screened, index: int) -> Fitted:
     )
     return Fitted(
         linear,
-        pattern(store, image, np.hstack([request.Z, request.confounds]), bounded) * linear.unit,
+        store.box.padded(pattern(store, image, np.hstack([request.Z, request.confounds]), bounded))
+        * linear.unit,
         fit_curve(design, reading.found, request.Z, linear, bent, task.hurdle) if request.is_curved else None,
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorhuber._arrays import Array
+from tensorhuber._data.preparation import Box
 from tensorhuber._selection.design import Design
 from tensorhuber._selection.search import Plan, Result
 from tensorhuber._selection.tasks import Task
@@ -61,12 +62,17 @@ def fit_response(
     count = slopes.shape[1] - confounds.shape[1]
     return Response(
         replace(result, model=replace(model, coef=lambda: coef / gain)),
-        coef,
+        store.box.padded(coef),
         np.array([intercept for intercept, _ in linears]),
         slopes[:, :count],
         np.atleast_2d(model.held_out) * unit + level,
         slopes[:, count:] @ confounds.T,
-        model.form and [form.scaled(gain) for form in model.form],
+        model.form and [_padded(form.scaled(gain), store.box) for form in model.form],
         level,
         unit,
     )
+
+
+def _padded(form: Any, box: Box) -> Any:
+    factors = (np.pad(factor, [(0, 0), margins]) for factor, margins in zip(form.factors, box.margins))
+    return replace(form, factors=tuple(factors))

@@ -33,7 +33,7 @@ class Tiles:
     def __init__(self, store: Store, prior: Prior, tile: Array) -> None:
         self._store, self._prior, self._tile = store, prior, tile
         self.rows = np.sort(np.random.default_rng(0).permutation(store.n_samples)[:MOST_ROWS])
-        part = store if len(self.rows) == store.n_samples else store.take(self.rows)
+        part = store if len(self.rows) == store.n_samples else store.take(self.rows, is_brief=True)
         order, smoothed = np.argsort(tile, kind="stable"), partial(_smoothed, prior)
         runs = [slice(*ends) for ends in pairwise([0, *np.cumsum(np.bincount(tile)).tolist()])]
         self.kernels = kernels(part, lambda rows: smoothed(rows)[:, order], runs).astype(

@@ -112,7 +112,12 @@ def parser() -> ArgumentParser:
     predict.add_argument("--level", type=float, default=0.9, help="the intervals' probability (default: 0.9)")
 
     demo = commands.add_parser("demo", help="recover a cross from contaminated data, and draw it")
-    demo.add_argument("--out", type=Path, default=Path("tensorhuber-demo.png"), help="default: %(default)s")
+    demo.add_argument(
+        "--out",
+        type=Path,
+        default=Path("tensorhuber-demo.png"),
+        help="the picture to write or replace (default: %(default)s)",
+    )
     demo.add_argument("--seed", type=_count, default=0, help="seeds the simulation (default: 0)")
 
     reproduce = commands.add_parser(
