@@ -31,13 +31,13 @@ def real_data(_: object) -> Table:
 
 
 def simulated(_: object) -> Table:
-    speed, cross = _cells("kruskal-speed", "geometric mean", "1"), _cells("studies", "cross")
+    speed, cross = _cells("kruskal-speed", "geometric mean"), _cells("studies", "cross")
     damage = _cells("damage", "both the clouds and the holes")
     yield ["Measure", "tensorhuber", "Beside it"]
     yield [
         "Speed of the paper's estimator, on one thread",
-        f"{speed[4]} a plain NumPy version's",
-        f"{speed[6]} TensorLy's",
+        f"{speed[3]} a plain NumPy version's",
+        f"{speed[5]} TensorLy's",
     ]
     yield [
         "Error on the paper's cross, with no tuning by hand",

@@ -1,6 +1,7 @@
 """The paper's estimator: speed, depth of the minimum, large input and accuracy."""
 
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,24 +13,31 @@ from benchmarks import problems
 from benchmarks.measure import Table, each, iteration_seconds, peak_bytes, short_fit, timed
 from benchmarks.rivals import algorithm1, tensorly_cp
 from tensorhuber import KruskalRegressor, Samples
-from tensorhuber.datasets import STUDIES, simulate
+from tensorhuber.datasets import STUDIES, Study, simulate
+
+
+def _seconds(study: Study, seed: int) -> list[float]:
+    """Ours, the baseline's and TensorLy's. Ours is timed around theirs, as a machine's speed drifts."""
+    X, Z, y = simulate(study.signal(), study.n_samples, study.noise, seed)
+    ours = partial(timed, KruskalRegressor(study.rank).fit, Samples(X, Z), y, repeats=7)
+    rivals = (
+        partial(timed, fit, X, Z, y, study.rank) for fit in (algorithm1.ktr_hub, tensorly_cp.coefficients)
+    )
+    with threadpool_limits(1):
+        seconds = [run()[0] for run in (ours, next(rivals), ours, next(rivals), ours)]
+    return [np.median(seconds[::2]), *seconds[1::2]]
 
 
 def speed(_: Path | None) -> Table:
-    yield ["Study", "Threads", "Ours (ms)", "Baseline (s)", "Ratio", "TensorLy (s)", "Ratio"]
-    for threads in (1, 2):
-        ratios = []
-        for name, study in STUDIES.items():
-            X, Z, y = simulate(study.signal(), study.n_samples, study.noise, seed=100)
-            with threadpool_limits(threads):
-                ours = timed(KruskalRegressor(study.rank).fit, Samples(X, Z), y, repeats=11)[0]
-                baseline = timed(algorithm1.ktr_hub, X, Z, y, study.rank)[0]
-                peer = timed(tensorly_cp.coefficients, X, Z, y, study.rank)[0]
-            ratios.append([baseline / ours, peer / ours])
-            times = [f"{ours * 1e3:.0f}", f"{baseline:.1f}", f"{baseline / ours:.0f}×", f"{peer:.2f}"]
-            yield [name, threads, *times, f"{peer / ours:.0f}×"]
-        over_baseline, over_peer = gmean(ratios)
-        yield ["geometric mean", threads, "", "", f"{over_baseline:.0f}×", "", f"{over_peer:.0f}×"]
+    yield ["Study", "Ours (ms)", "Baseline (s)", "Ratio", "TensorLy (s)", "Ratio"]
+    ratios = []
+    for name, study in STUDIES.items():
+        ours, baseline, peer = gmean([_seconds(study, seed) for seed in range(800, 803)])
+        ratios.append([baseline / ours, peer / ours])
+        times = [f"{ours * 1e3:.0f}", f"{baseline:.1f}", f"{baseline / ours:.0f}×", f"{peer:.2f}"]
+        yield [name, *times, f"{peer / ours:.0f}×"]
+    over_baseline, over_peer = gmean(ratios)
+    yield ["geometric mean", "", "", f"{over_baseline:.0f}×", "", f"{over_peer:.0f}×"]
 
 
 def _against_baseline(case: problems.Case) -> tuple[str, float]:
