@@ -200,24 +200,24 @@ def gpu(_: Path | None, device: str = "cuda", shape: tuple[int, ...] = (4000, 64
         "One iteration (ms)",
         "KTR-Hub, rank 5 (s)",
         "`TensorRegressor()` (s)",
+        "Change in their `coef_`",
     ]
     if device == "cuda" and not torch.cuda.is_available():
         return
     y = _filled(X := np.empty(shape, np.float32), problems.low_rank(shape[1:], 5, np.random.default_rng(1)))
-    for name, images in ((device, torch.from_numpy(X).to(device)), ("NumPy", X)):
+    coefs = []
+    for name, images in (("NumPy", X), (device, torch.from_numpy(X).to(device))):
         flat = images.reshape(len(y), prod(shape[1:]))
         # Taking the sum as a number waits for the device.
         read = timed(lambda flat=flat: float((flat @ flat[0]).sum()), repeats=9)[0]
-        paper, ours = (
-            timed(KruskalRegressor(5).fit, images, y, repeats=3)[0],
-            timed(TensorRegressor().fit, images, y)[0],
-        )
+        fits = timed(KruskalRegressor(5).fit, images, y, repeats=3), timed(TensorRegressor().fit, images, y)
+        coefs.append([model.coef_ for _, model in fits])
         yield [
             name,
             f"{read * 1e3:.1f}",
             f"{iteration_seconds(images, y, 5) * 1e3:.1f}",
-            f"{paper:.2f}",
-            f"{ours:.1f}",
+            *(f"{seconds:.2f}" for seconds, _ in fits),
+            ", ".join(f"{norm(new - old) / norm(old):.0e}" for new, old in zip(coefs[-1], coefs[0])),
         ]
 
 

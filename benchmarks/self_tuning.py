@@ -91,17 +91,16 @@ def learned(_: Path | None) -> Table:
 
 
 def speed(_: Path | None) -> Table:
-    yield ["Study", "Threads", "Ours, all tuning (s)", "One baseline fit (s)", "Ours over baseline"]
-    for threads in (1, 2):
-        ratios = []
-        for name, study in STUDIES.items():
-            data, y = _study(name, 100)
-            with threadpool_limits(threads):
-                ours = timed(TensorRegressor().fit, data, y, repeats=3)[0]
-                baseline = timed(algorithm1.ktr_hub, data.X, data.covariates, y, study.rank)[0]
-            ratios.append(ours / baseline)
-            yield [name, threads, f"{ours:.2f}", f"{baseline:.2f}", f"{ratios[-1]:.2f}"]
-        yield ["geometric mean", threads, "", "", f"{gmean(ratios):.2f}"]
+    yield ["Study", "Ours, all tuning (s)", "One baseline fit (s)", "Ours over baseline"]
+    ratios = []
+    for name, study in STUDIES.items():
+        data, y = _study(name, 100)
+        with threadpool_limits(1):
+            ours = timed(TensorRegressor().fit, data, y, repeats=3)[0]
+            baseline = timed(algorithm1.ktr_hub, data.X, data.covariates, y, study.rank)[0]
+        ratios.append(ours / baseline)
+        yield [name, f"{ours:.2f}", f"{baseline:.2f}", f"{ratios[-1]:.2f}"]
+    yield ["geometric mean", "", "", f"{gmean(ratios):.2f}"]
 
 
 def against_spacenet(_: Path | None) -> Table:

@@ -84,7 +84,10 @@ def test_awkward_tensors():
     assert rms(model.coef_ - expected.coef_) < 1e-3 * rms(expected.coef_)
     for kind in (KruskalRegressor, partial(TensorRegressor, "smooth")):
         coef = kind().fit(X, y).coef_
-        assert rms(kind(device=DEVICE).fit(X.astype(">f4"), y).coef_ - coef) < 1e-3 * rms(coef)
+        for dtype in (">f4", np.longdouble):
+            assert rms(kind(device=DEVICE).fit(X.astype(dtype), y).coef_ - coef) < 1e-3 * rms(coef)
+        counts = (1000 * (X - X.min())).astype(np.uint16)
+        assert rms(1000 * kind().fit(there(counts), y).coef_ - coef) < 0.01 * rms(coef)
     with pytest.raises(ValueError, match="Dask"):
         model.fit(dask.array.from_array(X), y)
 

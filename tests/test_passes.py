@@ -108,3 +108,5 @@ def test_large_samples_are_multiplied_one_at_a_time(monkeypatch):
     X, first, last = rng.normal(size=(5, 4, 3, 6)), rng.normal(size=(2, 4)), rng.normal(size=(7, 6))
     found = _arrays.along([first, None, last], X.reshape(5, -1), X.shape[1:])
     assert_allclose(found, np.einsum("nijk,ai,ck->najc", X, first, last).reshape(5, -1))
+    found = _arrays.along([first], X.reshape(5, -1), X.shape[1:])
+    assert_allclose(found, np.einsum("nijk,ai->najk", X, first).reshape(5, -1))

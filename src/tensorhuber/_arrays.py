@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import zip_longest
 from math import prod
 from typing import Any, TypeAlias
 
@@ -36,9 +37,9 @@ def like(template: DeviceArray, values: DeviceArray) -> DeviceArray:
     if not is_tensor(template):
         return np.asarray(host(values), template.dtype)
     if not is_tensor(values):
-        values = space(template).from_numpy(
-            np.require(values, np.asarray(values).dtype.newbyteorder("="), ("C", "W"))
-        )
+        dtype = np.asarray(values).dtype.newbyteorder("=")
+        values = np.require(values, np.float64 if dtype == np.longdouble else dtype, ("C", "W"))
+        values = space(template).from_numpy(values)
     return values.to(template.device, template.dtype)
 
 
@@ -91,7 +92,7 @@ def along(matrices: Sequence[DeviceArray | None], flat: DeviceArray, shape: tupl
         and not is_tensor(flat)
         and any(m is not None for m in matrices)
     ):
-        width = prod(size if matrix is None else len(matrix) for matrix, size in zip(matrices, shape))
+        width = prod(size if matrix is None else len(matrix) for matrix, size in zip_longest(matrices, shape))
         out = np.empty((count, 1, width), np.result_type(flat, *(m for m in matrices if m is not None)))
         spread(lambda row: np.copyto(out[row], along(matrices, flat[row, None], shape)), range(count))
         return out[:, 0]

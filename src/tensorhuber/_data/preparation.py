@@ -161,8 +161,8 @@ class Conversion:
         self.columns = Columns(len(ignored), np.flatnonzero(~ignored) if packs else None)
         shifts = centred and not preparation.is_near_zero
         # The subtraction runs in X's own precision or better, and the shift is rounded to it.
-        exact = np.result_type(dtype, host(template).dtype) if self.factor == 1 else np.dtype(np.float64)
-        shift = (preparation.centre * shifts).astype(exact)
+        is_single = np.result_type(dtype, host(template).dtype) == np.float32 and self.factor == 1
+        shift = (preparation.centre * shifts).astype(np.float32 if is_single else np.float64)
         self._shift, self.shift = self.columns.packed(shift), shift.astype(np.float64)
         self._holes = np.flatnonzero(self.columns.packed(ignored))
         self.is_plain = not (shifts or self.factor != 1 or ignored.any() or self._patches)

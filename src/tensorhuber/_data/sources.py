@@ -88,7 +88,9 @@ def as_source(X: Any) -> Any:
     if is_tensor(X):
         # Other devices, such as Apple's MPS, lack the float64 that sums and factorisations need.
         X = X.detach() if X.device.type in ("cuda", "cpu") else X.detach().cpu()
-        X = X.float() if X.is_floating_point() and X.element_size() < 4 else X
+        # Half precision is too coarse for sums, and PyTorch has few operations for its wider unsigned types.
+        if (X.is_floating_point() and X.element_size() < 4) or (not X.is_signed() and X.element_size() > 1):
+            X = X.float() if X.element_size() < 4 else X.double()
     is_array = isinstance(X, np.ndarray) or is_tensor(X) or is_dask(X) or is_encoded(X)
     if is_array and np.isnan(X.shape).any():
         raise ValueError("The Dask array's shape is unknown. Call X.compute_chunk_sizes() first.")

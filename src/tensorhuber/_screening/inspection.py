@@ -16,7 +16,7 @@ from tensorhuber._screening.screen import ABSURD, Findings, Screen
 
 # The screen goes over a part of a block several times, so the part should stay in the fastest caches.
 # On a device it only has to leave room for the dozen copies that a fill takes.
-PART_CELLS, DEVICE_PART_CELLS = 2**17, 2**25
+PART_CELLS, DEVICE_PART_CELLS = 2**17, 2**24
 # The multiple of the usual orthogonal distance from which a fill is doubted.
 # Without that doubt, saturated fluorescence spectra had three times the error.
 UNLIKE = 3.0
