@@ -7,13 +7,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tensorhuber import KruskalRegressor, Samples, _arrays
+from tensorhuber._data import passes, thin
 from tensorhuber._data import store as store_module
-from tensorhuber._data import thin
 from tensorhuber._data.designs import Contraction, Jacobian
 from tensorhuber._data.passes import correlations, kernels, scores
 from tensorhuber._data.preparation import Preparation
 from tensorhuber._data.store import Store
 from tensorhuber._structures.cp import CP
+from tensorhuber._structures.tucker import Tucker
 
 
 def designs_by_einsum(X, factors):
@@ -85,6 +86,7 @@ def test_thin_products(n, count, cells):
 @pytest.mark.parametrize("limit", [20_000, None])
 def test_unused_cells_are_left_out_of_the_blocks(monkeypatch, limit, compiled_cells):
     monkeypatch.setattr(store_module, "COMPILED_CELLS", compiled_cells)
+    monkeypatch.setattr(passes, "DIRECT_WORK", 1000)
     rng = np.random.default_rng(0)
     X, used = rng.normal(size=(40, 9, 13)), np.pad(rng.random((6, 10)) < 0.5, [(1, 2), (3, 0)])
     preparation = Preparation(np.zeros(used.size), 1.0, ~used.ravel(), True)
@@ -110,3 +112,13 @@ def test_large_samples_are_multiplied_one_at_a_time(monkeypatch):
     assert_allclose(found, np.einsum("nijk,ai,ck->najc", X, first, last).reshape(5, -1))
     found = _arrays.along([first], X.reshape(5, -1), X.shape[1:])
     assert_allclose(found, np.einsum("nijk,ai->najk", X, first).reshape(5, -1))
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_tuckers_designs_are_the_derivatives_of_its_scores(fused):
+    rng, shape, ranks = np.random.default_rng(0), (5, 4, 6), (2, 3, 2)
+    form = Tucker(tuple(rng.normal(size=pair) for pair in zip(ranks, shape)), rng.normal(size=ranks), ranks)
+    X, vector = rng.normal(size=(7, 120)), form.vector()
+    # Scores are linear in each parameter, so a unit step is exact.
+    changes = [form.with_vector(vector + step).dense() - form.dense() for step in np.eye(len(vector))]
+    assert_allclose(form.contraction(X, fused)(X), X @ np.transpose(changes), atol=1e-9)

@@ -85,15 +85,10 @@ def product(left: DeviceArray, right: DeviceArray) -> DeviceArray:
 
 def along(matrices: Sequence[DeviceArray | None], flat: DeviceArray, shape: tuple[int, ...]) -> DeviceArray:
     """Multiply each mode of (m, cells) by its matrix, or leave it for None. No row affects another."""
-    count, before = len(flat), 1
-    if (
-        count > 1
-        and flat.shape[1] >= LARGE_SAMPLE
-        and not is_tensor(flat)
-        and any(m is not None for m in matrices)
-    ):
+    count, before, used = len(flat), 1, [matrix for matrix in matrices if matrix is not None]
+    if used and count > 1 and flat.shape[1] >= LARGE_SAMPLE and not is_tensor(flat):
         width = prod(size if matrix is None else len(matrix) for matrix, size in zip_longest(matrices, shape))
-        out = np.empty((count, 1, width), np.result_type(flat, *(m for m in matrices if m is not None)))
+        out = np.empty((count, 1, width), np.result_type(flat, *used))
         spread(lambda row: np.copyto(out[row], along(matrices, flat[row, None], shape)), range(count))
         return out[:, 0]
     for matrix, size in zip(matrices, shape):

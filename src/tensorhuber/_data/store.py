@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike
 
 from tensorhuber._arrays import Array, DeviceArray, double, host, is_tensor, like, place_for, product, space
 from tensorhuber._data.device import room_on, template_on
-from tensorhuber._data.preparation import Box, Columns, Conversion, Preparation
+from tensorhuber._data.layout import Box, Columns
+from tensorhuber._data.preparation import Conversion, Preparation
 from tensorhuber._data.samples import Samples, name_rows
 
 SMALL_COPY_BYTES = 2**26

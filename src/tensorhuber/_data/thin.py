@@ -1,6 +1,6 @@
-"""Compiled products of a block with a few vectors, in about one read of X.
+"""Compiled products of a block with a few vectors, and a copy of its columns, in about one read of X.
 
-BLAS would first repack the block, which costs three to five reads. Both kernels take four rows and
+BLAS would first repack the block, which costs three to five reads. Both products take four rows and
 three vectors at a time, over panels of columns that stay in the cache. Past the last row or vector
 they repeat an earlier one.
 """

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorhuber._arrays import Array
-from tensorhuber._data.preparation import Box
+from tensorhuber._data.layout import Box
 from tensorhuber._selection.design import Design
 from tensorhuber._selection.search import Plan, Result
 from tensorhuber._selection.tasks import Task
