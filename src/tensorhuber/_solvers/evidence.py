@@ -20,6 +20,7 @@ from tensorhuber._solvers.posterior import Chain, Posterior
 from tensorhuber._solvers.problem import next_component
 from tensorhuber._structures.form import Form
 
+# Also below a pinned rank: three there save a quarter of the steps, but lose the minimum with few samples.
 GROWING_STEPS = 10
 POLISHING_STEPS = 16
 # Without these, the error on electricity demand was 2% higher.
