@@ -28,7 +28,7 @@ Patches = dict[int, Patch]
 
 
 def standardise(raw: DeviceArray, shift: Array, factor: Array | float, out: DeviceArray) -> None:
-    """Write ``(raw - shift) * factor`` into `out`. The subtraction runs in the type of `shift`."""
+    """Write ``(raw - shift) * factor`` into `out`. `shift`, a vector or a lone zero, sets the precision."""
     xp = space(out)
     with np.errstate(invalid="ignore", over="ignore"):
         if xp is not np:
@@ -37,7 +37,7 @@ def standardise(raw: DeviceArray, shift: Array, factor: Array | float, out: Devi
         elif np.any(np.abs(np.log10(np.max(factor))) > 8):  # The differences may not fit in float32.
             np.multiply(host(raw) - shift, factor, out=out)
         else:
-            np.subtract(host(raw), shift, out=out) if shift.any() else np.copyto(out, host(raw), "unsafe")
+            np.subtract(host(raw), shift, out=out) if shift.ndim else np.copyto(out, host(raw), "unsafe")
             if np.ndim(factor) or factor != 1:
                 out *= like(out, factor)
 
@@ -92,7 +92,8 @@ class Conversion:
         # The subtraction runs in X's own precision or better, and the shift is rounded to it.
         is_single = np.result_type(dtype, host(template).dtype) == np.float32 and self.factor == 1
         shift = (preparation.centre * shifts).astype(np.float32 if is_single else np.float64)
-        self._shift, self.shift = self.columns.packed(shift), shift.astype(np.float64)
+        self._shift = self.columns.packed(shift) if shifts else np.zeros((), shift.dtype)
+        self.shift = shift.astype(np.float64)
         self._holes = np.flatnonzero(self.columns.packed(ignored))
         self.is_plain = not (shifts or self.factor != 1 or ignored.any() or self._patches)
 
