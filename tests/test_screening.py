@@ -100,6 +100,8 @@ def test_a_tight_class_is_no_copy():
 def test_learning_in_parts_gives_the_same_screen(monkeypatch):
     X = block_problem(60, (9, 8), blur=1)[0]
     X[::7, 2], X[3, :3, :3] = np.nan, 30
+    # Later rounds learn from fills, which are iterative and magnify rounding.
+    monkeypatch.setattr("tensorhuber._screening.learning.MOST_ROUNDS", 1)
     learn = partial(learn_screen, Samples(X), np.zeros(72, bool), (True, True), True)
     whole = learn()
     monkeypatch.setattr(_threads, "PART_CELLS", 500)
