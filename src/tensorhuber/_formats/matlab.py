@@ -1,6 +1,7 @@
 """MATLAB files: version 5 through SciPy, and 7.3 through h5py. Fields are named `a.b`, and cells `a.{0}`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,12 @@ def variables(path: Path) -> dict[str, Any]:
         return {name: _stored(path, name, item) for name, item in items if "MATLAB_empty" not in item.attrs}
     found: dict[str, Any] = {}
     with path.open("rb") as file:
-        # SciPy names every object "None", and can neither list one nor keep two apart.
+        # An object has no shape, so SciPy fails to list a file with one. Each variable is listed alone.
         for name, part in varmats_from_mat(file) if version else [("version 4", file)]:
-            for _, shape, kind in whosmat(part) if name not in ("None", "") else ():
-                if kind != "sparse":
-                    check_size(path, shape, 1, DEFLATE_RATIO * path.stat().st_size)
+            with suppress(TypeError):
+                for _, shape, kind in whosmat(part):
+                    if kind != "sparse":
+                        check_size(path, shape, 1, DEFLATE_RATIO * path.stat().st_size)
             for label, value in loadmat(part).items() if name else ():
                 found |= () if label.startswith("__") else _leaves(path, label, value)
             part.close()
@@ -57,9 +59,7 @@ def _leaves(path: Path, name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if not isinstance(value, np.ndarray) or not value.size:
         return
     if isinstance(value, MatlabOpaque):
-        own, _, kind = (part.decode() if isinstance(part, bytes) else "" for part in value.item()[:3])
-        name = own if name == "None" else name
-        yield name, Unreadable(path, name, OBJECT.format(kind or "object"))
+        yield name, Unreadable(path, name, OBJECT.format(value["_Class"].item()))
     elif value.dtype.names:
         for field in value.dtype.names if value.size == 1 else ():
             yield from _leaves(path, f"{name}.{field}", value[field].flat[0])
