@@ -67,7 +67,7 @@ class Data:
     has_classes: bool
 
     @classmethod
-    def read(cls, folder: Path, name: str) -> "Data":
+    def read(cls, folder: Path, name: str) -> Data:
         arrays = problems.real(folder, name)
         y, groups = (
             np.unique(arrays[key], return_inverse=True)[1] if key in arrays else None
@@ -85,7 +85,7 @@ class Data:
             )
         )
 
-    def take(self, rows: np.ndarray) -> "Data":
+    def take(self, rows: np.ndarray) -> Data:
         return Data(
             self.X[rows], self.y[rows], None if self.groups is None else self.groups[rows], self.has_classes
         )

@@ -55,7 +55,7 @@ def test_order_one_classes_agree_with_scikit_learn(table, n_classes, strength):
     X, eta, rng = table
     y = np.digitize(eta + rng.logistic(size=150), [0, 1.5][: n_classes - 1])
     model = TensorClassifier(loss="logistic", penalty="ridge", strength=strength, screen=False).fit(X, y)
-    peer = linear_model.LogisticRegression(C=1 / (150 * strength), solver="newton-cg", tol=1e-12).fit(X, y)
+    peer = linear_model.LogisticRegression(alpha=150 * strength, solver="newton-cg", tol=1e-12).fit(X, y)
     assert_allclose(model.coef_, peer.coef_.squeeze(), atol=1e-4)
     assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-4)
 

@@ -194,7 +194,7 @@ def test_the_multinomial_path_reaches_scikit_learns_fit(monkeypatch):
     batch = Batch(store, np.ones((90, 1)), np.eye(3)[labels].T, np.ones((1, 90)), Multinomial(), (True,))
     system = ridge.Dual(store, batch.basis, prior, X @ X.T)
     fits = next(ridge.path(batch, system, [1.0], np.zeros((1, 3, 90)), None))
-    peer = LogisticRegression(C=1 / (4 / 9 * system.level), tol=1e-10).fit(X, labels)
+    peer = LogisticRegression(alpha=4 / 9 * system.level, tol=1e-10).fit(X, labels)
     assert_allclose(fits.coefs(slice(None))[0], peer.coef_, atol=1e-4)
 
 

@@ -16,7 +16,7 @@ def logistic(X, y, groups, new, scoring="roc_auc") -> np.ndarray:
     for by_cell in (False, True):
         train, test = np.split(scaled(filled(X, new), len(X), by_cell), [len(X)])
         search = GridSearchCV(
-            LogisticRegression(max_iter=300), {"C": np.logspace(-4, 2, 7)}, cv=splitter, scoring=scoring
+            LogisticRegression(max_iter=300), {"alpha": np.logspace(4, -2, 7)}, cv=splitter, scoring=scoring
         )
         with warnings.catch_warnings(action="ignore"):
             search.fit(train, y, **({} if groups is None else {"groups": groups}))

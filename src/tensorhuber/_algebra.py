@@ -25,7 +25,7 @@ class Cholesky:
             raise np.linalg.LinAlgError("The matrix is not positive definite.")
 
     @classmethod
-    def damped(cls, matrix: DeviceArray, ridge: Array) -> "Cholesky":
+    def damped(cls, matrix: DeviceArray, ridge: Array) -> Cholesky:
         """Factor ``matrix + diag(ridge)``, with a larger ridge if rounding has made that indefinite."""
         for growth in 10.0 ** np.arange(12):
             total = space(matrix).asarray(matrix, copy=True)

@@ -4,16 +4,16 @@ import sys
 from collections.abc import Sequence
 from itertools import zip_longest
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorhuber._threads import spread
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 # NumPy's array, or PyTorch's tensor where X lies on a device. PyTorch is optional, so it has no type here.
-DeviceArray: TypeAlias = Any
+type DeviceArray = Any
 
 MAD_TO_SD = 1.4826  # 1/Φ⁻¹(3/4)
 # A host makes this many multiplications in half a millisecond. On a device, a factorisation and its solves

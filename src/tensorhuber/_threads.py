@@ -11,13 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TypeVar
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 PART_CELLS = 2**20
 
@@ -89,13 +85,13 @@ def own_threads() -> Iterator[None]:
             _local.pool = before
 
 
-def spread(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def spread[Item, Result](task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Return ``[task(item) for item in items]``. A call from inside a task runs on that task's thread."""
     pool = getattr(_local, "pool", None) if len(items) > 1 else None
     return list(pool.map(task, items) if pool else map(task, items))
 
 
-def in_parts(task: Callable[[slice], Result], length: int, width: int) -> list[Result]:
+def in_parts[Result](task: Callable[[slice], Result], length: int, width: int) -> list[Result]:
     """`spread` over stretches of an axis with `width` cells at each place. Temporaries stay in the cache."""
     step = max(PART_CELLS // max(width, 1), 1)
     return spread(task, [slice(start, start + step) for start in range(0, length, step)])

@@ -41,7 +41,7 @@ class Blocks(ABC):
         """Add up the results, each of which is a new array."""
 
     @abstractmethod
-    def derive(self, step: Step, width: int, template: DeviceArray, keep: bool) -> "Blocks":
+    def derive(self, step: Step, width: int, template: DeviceArray, keep: bool) -> Blocks:
         """The matrix that ``step(block, rows, out)`` writes: once if `keep`, and else on every pass."""
 
     @abstractmethod
@@ -66,7 +66,7 @@ class LocalBlocks(Blocks):
     first: int = 0
 
     @classmethod
-    def of(cls, matrix: DeviceArray, memory_limit: int, first: int = 0) -> "LocalBlocks":
+    def of(cls, matrix: DeviceArray, memory_limit: int, first: int = 0) -> LocalBlocks:
         return cls(matrix.__getitem__, tuple(matrix.shape), memory_limit, True, is_tensor(matrix), first)
 
     def map(self, task: Task, tall: bool = False) -> list[Any]:
@@ -80,7 +80,7 @@ class LocalBlocks(Blocks):
 
         return add_up(self._run(lane, range(min(LANES, len(cuts)))))
 
-    def derive(self, step: Step, width: int, template: DeviceArray, keep: bool) -> "LocalBlocks":
+    def derive(self, step: Step, width: int, template: DeviceArray, keep: bool) -> LocalBlocks:
         source = replace(self, on_device=self.on_device or is_tensor(template))
         if keep:
             matrix = empty(template, self.shape[0], width)
@@ -99,7 +99,7 @@ class LocalBlocks(Blocks):
         return replace(source, read=read, shape=(self.shape[0], width), are_views=False)
 
     def products(
-        self, parts: Sequence[slice], offset: DeviceArray = None, other: "LocalBlocks | None" = None
+        self, parts: Sequence[slice], offset: DeviceArray = None, other: LocalBlocks | None = None
     ) -> Array:
         """With `other`, its rows stand on the right."""
         right = other or self

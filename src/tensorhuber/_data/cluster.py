@@ -82,7 +82,7 @@ class Shards(Blocks):
     are_views: bool = True
 
     @classmethod
-    def of(cls, array: Any, memory_limit: int) -> "Shards":
+    def of(cls, array: Any, memory_limit: int) -> Shards:
         array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
         parts = _client().compute(list(array.to_delayed(optimize_graph=False).ravel()), optimize_graph=False)
         return cls(tuple(parts), (0, *itertools.accumulate(array.chunks[0][:-1])), memory_limit)
@@ -95,7 +95,7 @@ class Shards(Blocks):
         parts = _client().gather(self._submit(lambda blocks: blocks.sum(task, tall)))
         return add_up([parts[0].copy(), *parts[1:]])
 
-    def derive(self, step: Step, width: int, template: Array, keep: bool) -> "Shards":
+    def derive(self, step: Step, width: int, template: Array, keep: bool) -> Shards:
         if not keep:
             # As a task's result, a large step travels once and not with every round.
             held = _client().submit(lambda: (step, width, template), pure=False)

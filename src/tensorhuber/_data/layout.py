@@ -56,7 +56,7 @@ class Box:
     sides: tuple[slice, ...]
 
     @classmethod
-    def around(cls, columns: Columns, shape: tuple[int, ...]) -> "Box":
+    def around(cls, columns: Columns, shape: tuple[int, ...]) -> Box:
         if columns.used is None:
             return cls(shape, tuple(slice(0, size) for size in shape))
         places = np.unravel_index(columns.used, shape)

@@ -20,7 +20,7 @@ class Patch:
     values: Array
 
     @classmethod
-    def of(cls, marked: Array, values: Array) -> "Patch":
+    def of(cls, marked: Array, values: Array) -> Patch:
         return cls(np.flatnonzero(marked).astype(np.min_scalar_type(len(marked))), values)
 
 
@@ -57,7 +57,7 @@ class Preparation:
     patches: Patches = field(default_factory=dict)
 
     @classmethod
-    def guess(cls, samples: Samples) -> "Preparation":
+    def guess(cls, samples: Samples) -> Preparation:
         """From a few samples of X that has no holes but those that all samples share."""
 
         def look(tensors: Array) -> Preparation:
@@ -72,7 +72,7 @@ class Preparation:
 
         return samples.apply(look, np.linspace(0, len(samples) - 1, 7).astype(int))
 
-    def take(self, rows: Array) -> "Preparation":
+    def take(self, rows: Array) -> Preparation:
         kept = {place: self.patches[row] for place, row in enumerate(rows.tolist()) if row in self.patches}
         return replace(self, patches=kept)
 

@@ -89,20 +89,20 @@ class Samples:
 
     def described(
         self, covariates: ArrayLike | None, groups: ArrayLike | None, confounds: ArrayLike | None = None
-    ) -> "Samples":
+    ) -> Samples:
         """The same tensors with other covariates, groups and confounds."""
         part = copy(self)
         part._describe(covariates, groups)
         part._confound(confounds)
         return part
 
-    def grouped(self, groups: ArrayLike | None) -> "Samples":
+    def grouped(self, groups: ArrayLike | None) -> Samples:
         """The same samples in other groups."""
         part = copy(self)
         part._group(groups)
         return part
 
-    def encoded(self, encoding: categories.Encoding) -> "Samples":
+    def encoded(self, encoding: categories.Encoding) -> Samples:
         """The same samples with their text covariates in the categories that a model knows."""
         if self._text is None:
             return self
@@ -112,7 +112,7 @@ class Samples:
         part._describe(self._text, self.groups, encoding)
         return part
 
-    def aligned(self, known: labels.Axes) -> "Samples":
+    def aligned(self, known: labels.Axes) -> Samples:
         """The same samples with their modes and cells in the order of a model's axes."""
         order, places = labels.alignment(self.axes or known, known)
         if all((np.diff(part) > 0).all() for part in (np.array(order), *places)):
@@ -122,7 +122,7 @@ class Samples:
         part.geometry = None
         return part
 
-    def transformed(self, step: Callable[[Array], Array] | None) -> "Samples":
+    def transformed(self, step: Callable[[Array], Array] | None) -> Samples:
         """The same samples, each after a step that keeps its shape."""
         if step is None:
             return self
@@ -221,7 +221,7 @@ class Samples:
         return LocalBlocks(read, size, self.memory_limit, are_views, on_device=is_tensor(self._array))
 
     @contextmanager
-    def opened(self, many: bool = True) -> Iterator["Samples"]:
+    def opened(self, many: bool = True) -> Iterator[Samples]:
         """The same samples, ready for `many` passes: files are decoded once, and a cluster holds its shards.
 
         For one pass, only a file that keeps no sample in one piece is decoded first.
@@ -252,7 +252,7 @@ class Samples:
             block = self._array[:, start : start + step][rows]
             write(block.reshape(len(self), -1), slice(0, len(self)), start * prod(rest))
 
-    def on_cluster(self) -> "Samples":
+    def on_cluster(self) -> Samples:
         """The same samples as a Dask array, which the workers read from the files."""
         part = copy(self)
         part._array = cluster.spread_out(self._array)
@@ -280,7 +280,7 @@ class Samples:
     def __len__(self) -> int:
         return int(self._array.shape[0]) if self._rows is None else len(self._rows)
 
-    def __getitem__(self, key: Any) -> "Samples":
+    def __getitem__(self, key: Any) -> Samples:
         if isinstance(key, tuple):
             if len(key) != 2 or key[1] is not Ellipsis:
                 raise IndexError(
@@ -298,7 +298,7 @@ class Samples:
         part._text = None if self._text is None else self._text.iloc[taken]
         return part
 
-    def __copy__(self) -> "Samples":
+    def __copy__(self) -> Samples:
         part = object.__new__(type(self))
         vars(part).update(vars(self))
         return part

@@ -101,14 +101,14 @@ class Store:
         return [np.where(mean > 0, mean, 1) for mean in means]
 
     @cached_property
-    def double(self) -> "Store":
+    def double(self) -> Store:
         """The same data in float64."""
         if self.dtype == np.float64:
             return self
         return Store(self.samples, self.weights, np.float64, self.centred, self.device, self._preparation)
 
     @property
-    def finest(self) -> "Store":
+    def finest(self) -> Store:
         """`double` if a solver has needed it, and else this store."""
         return vars(self).get("double", self)
 
@@ -124,13 +124,13 @@ class Store:
             self._offsets[array.dtype] = like(array, self.offset)
         return self._offsets[array.dtype]
 
-    def placed_for(self, passes: int) -> "Store":
+    def placed_for(self, passes: int) -> Store:
         """This store, or one on the host if that many passes are too little work for a device."""
         if self.device is None or is_tensor(place_for(passes * self.n_samples * self.width, self.template)):
             return self
         return Store(self.samples, self.weights, self.dtype, self.centred, None, self._preparation)
 
-    def take(self, rows: Array, is_brief: bool = False) -> "Store":
+    def take(self, rows: Array, is_brief: bool = False) -> Store:
         """The store of some rows, with a centre and unit of its own. One that `is_brief` repays no copy."""
         parts = self.samples[rows], self.weights[rows], self.dtype, self.centred, self.device
         return Store(*parts, self._preparation.take(rows), is_brief)

@@ -31,7 +31,7 @@ class Information:
     energy: float
 
     @classmethod
-    def of(cls, problem: Problem, solution: Solution, linear: Covariates, unit: float) -> "Information":
+    def of(cls, problem: Problem, solution: Solution, linear: Covariates, unit: float) -> Information:
         store, criterion, misfit, form = (
             problem.store.finest,
             problem.criterion,

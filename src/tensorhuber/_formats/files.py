@@ -62,7 +62,7 @@ def reading(path: Path) -> Iterator[None]:
         raise FileNotFoundError(f"{path} does not exist. Check the path.")
     try:
         yield
-    except (ImportError, PermissionError):
+    except ImportError, PermissionError:
         raise
     except Exception as error:
         if isinstance(error, ValueError) and str(error).startswith(str(path)):

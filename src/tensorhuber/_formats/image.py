@@ -30,13 +30,13 @@ class Geometry:
     grid: dict[str, Any] = field(default_factory=dict)
     place: dict[str, Any] = field(default_factory=dict)
 
-    def without_axis(self, axis: int) -> "Geometry":
+    def without_axis(self, axis: int) -> Geometry:
         """For one sample of a stacked file."""
         lost = self.axes[axis][0] if self.axes else ""
         grid = {name: value for name, value in self.grid.items() if name != f"{lost}s"}
         return replace(self, axes=self.axes[:axis] + self.axes[axis + 1 :], grid=grid)
 
-    def difference(self, other: "Geometry") -> str | None:
+    def difference(self, other: Geometry) -> str | None:
         """The name of something that both know, and in which they differ."""
         for name in sorted(self.grid.keys() & other.grid.keys()):
             mine, theirs, slack = np.asarray(self.grid[name]), np.asarray(other.grid[name]), 0.0

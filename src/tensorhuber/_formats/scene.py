@@ -107,7 +107,7 @@ class Scene:
         return replace(self.geometry, suffix=".npy", axes=axes[: 2 + len(self.cells)], place={})
 
     @contextmanager
-    def reader(self) -> Iterator["Reader"]:
+    def reader(self) -> Iterator[Reader]:
         with ExitStack() as stack:
             stack.enter_context(needed("rasterio", "io", "Scenes").Env(GDAL_CACHEMAX=CACHE_BYTES))
             dates = [stack.enter_context(opened(path)) for path in self.paths]

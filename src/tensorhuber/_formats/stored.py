@@ -34,7 +34,7 @@ class StoredArray(Stream):
     def is_interleaved(self) -> bool:
         return self.order[0] != 0
 
-    def transpose(self, order: Any) -> "StoredArray":
+    def transpose(self, order: Any) -> StoredArray:
         view = copy(self)
         view.order = tuple(self.order[axis] for axis in order)
         view.shape = tuple(self._stored[axis] for axis in view.order)
@@ -51,7 +51,7 @@ class StoredArray(Stream):
     def __array__(self, *_: Any, **__: Any) -> Array:
         return self[()]
 
-    def __copy__(self) -> "StoredArray":
+    def __copy__(self) -> StoredArray:
         view = object.__new__(type(self))
         vars(view).update(vars(self))
         return view

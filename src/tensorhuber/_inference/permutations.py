@@ -29,7 +29,7 @@ class Adjustment:
     basis: Array
 
     @classmethod
-    def of(cls, columns: Array, levels: Array | None = None) -> "Adjustment":
+    def of(cls, columns: Array, levels: Array | None = None) -> Adjustment:
         n = len(columns)
         means = cls(np.zeros(n, int) if levels is None else levels, columns[:, :0])
         basis = Covariates.of(columns, np.ones(n), True).basis / np.sqrt(n)
@@ -75,7 +75,7 @@ class Null:
     @classmethod
     def of(
         cls, Y: Array, nuisance: Array, groups: Array | None, order: Array | None, is_curved: bool | None
-    ) -> "Null":
+    ) -> Null:
         """`Y` is one row of numbers, or classes' indicators as Booleans.
 
         Curves count if `is_curved`, or if y shows them.

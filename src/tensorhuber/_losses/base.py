@@ -24,21 +24,21 @@ class Loss:
     is_linear: ClassVar[bool] = False
 
     @property
-    def convex(self) -> "Loss":
+    def convex(self) -> Loss:
         """A convex relative, which is safe before anything has been fitted."""
         return self
 
     @property
-    def validation(self) -> "Loss":
+    def validation(self) -> Loss:
         """The relative by which held-out predictions are compared and stacked."""
         return self
 
     @property
-    def one_class(self) -> "Loss":
+    def one_class(self) -> Loss:
         """The relative for one row of y against the rest."""
         return self
 
-    def sharpened(self, softness: float, damping: float) -> "Loss":
+    def sharpened(self, softness: float, damping: float) -> Loss:
         """The loss itself where it is a smoothed one, with its kink rounded by `softness` only."""
         return self
 
@@ -87,7 +87,7 @@ class Working:
     robustness: Array
 
     @classmethod
-    def at(cls, loss: Loss, y: Array, base: Array, eta: Array, left_out: Array | None = None) -> "Working":
+    def at(cls, loss: Loss, y: Array, base: Array, eta: Array, left_out: Array | None = None) -> Working:
         # A held-out sample has no frequency and no y, and its prediction could be anything.
         y, eta = np.where(base > 0, y, 0), np.where(base > 0, eta, 0)
         predicted = eta if left_out is None else np.where(base > 0, left_out, 0)
@@ -96,6 +96,6 @@ class Working:
         robustness = loss.robustness(y, predicted)
         return cls(loss, y, base, base * np.maximum(weights * robustness, 1e-12), targets, robustness)
 
-    def moved(self, eta: Array, left_out: Array | None = None) -> "Working":
+    def moved(self, eta: Array, left_out: Array | None = None) -> Working:
         """The problem at new fitted values, with their leave-one-out form where that is known."""
         return self.at(self.loss, self.y, self.base, eta, left_out)

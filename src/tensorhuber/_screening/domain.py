@@ -46,7 +46,7 @@ class Domain:
     first_spread: Array
 
     @classmethod
-    def learned(cls, images: Array, probes: Array, blank: Array, unseen: Array) -> "Domain":
+    def learned(cls, images: Array, probes: Array, blank: Array, unseen: Array) -> Domain:
         """From centred `images`. `unseen` are images that did not shape the `probes`."""
         count = min(N_COMPONENTS, len(images) // 4, images.shape[1] // 4)
         # An image lies close to components that it has shaped, so the others give its distances.
@@ -101,7 +101,7 @@ class Domain:
         """How many times too far out each image lies, and one for those within the cutoff."""
         return (distances / self.usual / (1 + CUTOFF * self.spread) ** (1 / POWER)).max(axis=1, initial=1)
 
-    def including(self, distances: Array) -> "Domain":
+    def including(self, distances: Array) -> Domain:
         """The domain with a deviation to spare beyond all but a hundredth of these images."""
         farthest = np.quantile(distances / self.usual, 0.99, axis=0, method="lower") ** POWER - 1
         return replace(self, spread=np.maximum(self.spread, farthest / (CUTOFF - 1)))

@@ -35,7 +35,7 @@ class ImageModel:
     variances: Array
 
     @classmethod
-    def learned(cls, images: Array, others: Array, shape: tuple[int, ...]) -> "ImageModel":
+    def learned(cls, images: Array, others: Array, shape: tuple[int, ...]) -> ImageModel:
         """The axes of `images`, with the variances that `others` have along them."""
         axes = tuple(
             _principal_axes(images.reshape(-1, *shape), mode) if size <= LONGEST_LEARNED else None
@@ -53,7 +53,7 @@ class ImageModel:
         variances += separable(variances, shape) * min(8 / len(others), 1)
         return cls(shape, axes, variances + np.float32(LEAST_VARIANCE * (variances.mean() or 1)))
 
-    def on(self, template: DeviceArray) -> "ImageModel":
+    def on(self, template: DeviceArray) -> ImageModel:
         axes = tuple(None if matrix is None else beside(template, matrix) for matrix in self.axes)
         return replace(self, axes=axes, variances=beside(template, self.variances))
 

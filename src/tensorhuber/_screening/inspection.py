@@ -63,7 +63,7 @@ class Inspection:
         size = float(screen.unit.max())
         return Preparation(screen.centre, size, screen.ignored, is_near_zero, patches=self.patches | blanks)
 
-    def in_domain(self, is_sound: Array) -> "Inspection":
+    def in_domain(self, is_sound: Array) -> Inspection:
         """The same with a screen whose domain holds the sound images."""
         domain = self.screen.domain.including(self.distances[is_sound & (self.scale_ratio < ABSURD)])
         return replace(self, screen=replace(self.screen, domain=domain))

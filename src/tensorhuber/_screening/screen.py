@@ -74,17 +74,17 @@ class Screen:
     signals: Array
     detects: bool
 
-    def on(self, template: DeviceArray) -> "Screen":
+    def on(self, template: DeviceArray) -> Screen:
         """The screen that inspects and fills where `template` is."""
         marginal, conditional = beside(template, self.marginal), beside(template, self.conditional)
         return replace(self, model=self.model.on(template), marginal=marginal, conditional=conditional)
 
-    def lenient(self, peaks: Array) -> "Screen":
+    def lenient(self, peaks: Array) -> Screen:
         """The screen for which three times these peaks are no damage, unless they are absurd."""
         seen = 3 * peaks[peaks[:, 0] < ABSURD].max(axis=0, initial=0)
         return replace(self, limits=np.maximum(self.limits, seen[[0, 1, 0]]))
 
-    def with_signals(self, patterns: Array, coefs: Array) -> "Screen":
+    def with_signals(self, patterns: Array, coefs: Array) -> Screen:
         """The screen that knows the leading maps of a fit: more of what they show is no damage."""
         leading = []
         for maps in (patterns, coefs * self.unit**2):

@@ -47,7 +47,7 @@ class Design:
         )
 
     @property
-    def pilot(self) -> "Design":
+    def pilot(self) -> Design:
         return self if len(self.pilot_rows) == self.store.n_samples else self._part
 
     def prior(self, settings: Smoothness | None) -> Prior:
@@ -106,7 +106,7 @@ class Design:
         return ridge.sketch(self.store)
 
     @cached_property
-    def _part(self) -> "Design":
+    def _part(self) -> Design:
         rows = self.pilot_rows
         return Design(
             self.store.take(rows),

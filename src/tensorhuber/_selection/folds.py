@@ -28,7 +28,7 @@ class Folds:
     finer: tuple[Array, Array] | None
 
     @classmethod
-    def of(cls, splits: Iterable[tuple[Array, Array]], n_samples: int, groups: Array | None) -> "Folds":
+    def of(cls, splits: Iterable[tuple[Array, Array]], n_samples: int, groups: Array | None) -> Folds:
         splits = [*splits, (np.arange(n_samples), np.arange(0))]
         training, testing = np.zeros((2, len(splits), n_samples), bool)
         for fit, (train, test) in enumerate(splits):
@@ -44,7 +44,7 @@ class Folds:
         labels: Array | None,
         enough: int,
         rng: np.random.Generator,
-    ) -> "Folds":
+    ) -> Folds:
         """The default folds: as many as it takes to hold out `enough` rows."""
         tests = deal(n, n_folds, groups, labels, rng)
         count = int(np.searchsorted(np.cumsum([len(test) for test in tests]), enough)) + 1
@@ -56,7 +56,7 @@ class Folds:
         )
         return replace(folds, finer=finer)
 
-    def take(self, rows: Array) -> "Folds":
+    def take(self, rows: Array) -> Folds:
         finer = self.finer and (self.finer[0][:, rows], self.finer[1][:, rows])
         groups = None if self.groups is None else self.groups[rows]
         return Folds(self.training[:, rows], self.testing[:, rows], groups, finer)

@@ -31,7 +31,7 @@ class ResidualModel:
     @classmethod
     def of(
         cls, residuals: Array, predicted: Array, spread: float, is_centred: bool, groups: Array | None
-    ) -> "ResidualModel":
+    ) -> ResidualModel:
         """Unless `is_centred`, as for a quantile, the residuals have a bias."""
         bias = 0.0 if is_centred else float(np.median(residuals))
         sizes = np.abs(residuals - bias) + 1e-6 * (np.ptp(predicted) or 1e-6)

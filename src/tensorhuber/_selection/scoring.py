@@ -33,7 +33,7 @@ class Candidate:
     fits: Fits | None = None
 
     @classmethod
-    def of(cls, structure: str, fits: Fits, folds: Folds) -> "Candidate":
+    def of(cls, structure: str, fits: Fits, folds: Folds) -> Candidate:
         return cls(
             structure,
             fits.setting,
@@ -45,7 +45,7 @@ class Candidate:
             fits,
         )
 
-    def affine(self, gain: Array | float, shift: Array | float) -> "Candidate":
+    def affine(self, gain: Array | float, shift: Array | float) -> Candidate:
         """The same with its linear predictor times `gain`, plus `shift`. A shift needs an intercept."""
         beta, coef = self.beta * gain, self.coef
         beta[..., :1] += shift
@@ -71,7 +71,7 @@ class CVScorer:
     user: UserScorer | None = None
     rescales: bool = False
 
-    def on(self, is_kept: Array) -> "CVScorer":
+    def on(self, is_kept: Array) -> CVScorer:
         """The scorer of some rows."""
         return replace(self, weights=self.weights * is_kept)
 

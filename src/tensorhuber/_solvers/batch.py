@@ -49,7 +49,7 @@ class Batch:
         return [Working.at(self.loss, self.y, *fit, left_out) for fit in zip(self.weights, fitted)]
 
     @cached_property
-    def convex(self) -> "Batch":
+    def convex(self) -> Batch:
         """The batch with the convex loss that a fit starts from."""
         return self if self.loss.convex is self.loss else replace(self, loss=self.loss.convex)
 

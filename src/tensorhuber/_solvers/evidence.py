@@ -54,11 +54,11 @@ class State:
         """The factors, and then the coefficients of the covariates."""
         return np.append(self.form.vector(), self.beta)
 
-    def at(self, batch: Batch, theta: Array) -> "State":
+    def at(self, batch: Batch, theta: Array) -> State:
         """The same fit with other parameters."""
         return self.at_each(batch, [theta])[0]
 
-    def at_each(self, batch: Batch, thetas: list[Array]) -> list["State"]:
+    def at_each(self, batch: Batch, thetas: list[Array]) -> list[State]:
         forms = [self.form.with_vector(theta) for theta in thetas]
         betas = [theta[len(theta) - len(self.beta) :] for theta in thetas]
         images = scores(batch.store, np.array([form.dense() for form in forms]))

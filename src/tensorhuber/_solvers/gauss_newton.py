@@ -1,12 +1,10 @@
 """The loop of every Gauss-Newton solver. They differ in the objective, and in how they back off."""
 
 from collections.abc import Iterator
-from typing import Protocol, TypeVar
-
-Proposal = TypeVar("Proposal")
+from typing import Protocol
 
 
-class Descent(Protocol[Proposal]):
+class Descent[Proposal](Protocol):
     def proposals(self, is_last: bool) -> Iterator[Proposal]:
         """The step from the current point, and then ever more cautious ones."""
 
@@ -16,7 +14,7 @@ class Descent(Protocol[Proposal]):
         """Move there, or stay if none improved, and update the damping or the priors. True once converged."""
 
 
-def gauss_newton(descent: Descent[Proposal], max_iter: int) -> tuple[int, bool]:
+def gauss_newton[Proposal](descent: Descent[Proposal], max_iter: int) -> tuple[int, bool]:
     """Returns the number of iterations, and whether they converged."""
     for n_iter in range(1, max_iter + 1):
         if descent.advance(next(filter(descent.improves, descent.proposals(n_iter == max_iter)), None)):

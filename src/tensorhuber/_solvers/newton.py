@@ -39,7 +39,7 @@ class _Point:
         # At a scale of zero the criterion has kinks that trap any descent, so the scale falls in stages.
         self.misfit = problem.criterion.at(image + problem.basis @ beta, floor=max(last_scale / 10, EXACT))
 
-    def moved(self, step: Array, linearise: bool) -> "_Point":
+    def moved(self, step: Array, linearise: bool) -> _Point:
         width = len(step) - len(self.beta)
         form = self.form.with_vector(self.form.vector() + step[:width])
         return _Point(self.problem, form, self.beta + step[width:], self.misfit.scale, linearise)

@@ -37,7 +37,7 @@ class Penalty:
     fused: float
     positive: bool
 
-    def times(self, strength: float) -> "Penalty":
+    def times(self, strength: float) -> Penalty:
         return Penalty(self.l1 * strength, self.l2 * strength, self.fused * strength, self.positive)
 
     def terms(

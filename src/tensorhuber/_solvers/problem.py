@@ -27,7 +27,7 @@ class Problem:
     rank: int
 
     @cached_property
-    def double(self) -> "Problem":
+    def double(self) -> Problem:
         """The same problem in float64."""
         return replace(self, store=self.store.double)
 

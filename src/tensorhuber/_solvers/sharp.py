@@ -74,7 +74,7 @@ class _Run:
         self._work, self._rho = batch.working_at(start.fitted), np.ones(len(batch))
         self._n_iter = 0
 
-    def fork(self) -> "_Run":
+    def fork(self) -> _Run:
         other = copy(self)
         other._splits = [copy(split) for split in self._splits]
         return other

@@ -25,7 +25,7 @@ class Covariates:
     has_constant: bool
 
     @classmethod
-    def of(cls, Z: Array, weights: Array, fit_intercept: bool) -> "Covariates":
+    def of(cls, Z: Array, weights: Array, fit_intercept: bool) -> Covariates:
         share = weights / weights.sum()
         # Subtracting a row first is exact for close values, such as time stamps.
         mean = Z[0] + share @ (Z - Z[0])
@@ -60,7 +60,7 @@ def _whiten(columns: Array, share: Array, magnitude: Array) -> tuple[Array, Arra
     unit = np.where(live, peak, 1)
     unit[live] *= np.sqrt(share @ (columns[:, live] / unit[live]) ** 2)
     scaled = columns[:, live] / unit[live] * np.sqrt(share)[:, None]
-    _, values, vt = np.linalg.svd(scaled, full_matrices=len(scaled) < live.sum())
+    _, values, vt = np.linalg.svd(scaled, full_matrices=len(scaled) < scaled.shape[1])
     vectors = np.zeros((len(unit), len(vt)))
     vectors[live] = vt.T / unit[live, None]
     values = np.pad(values, (0, len(vt) - len(values)))

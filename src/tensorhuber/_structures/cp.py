@@ -18,15 +18,15 @@ class CP:
     factors: tuple[Array, ...]
 
     @classmethod
-    def zeros(cls, shape: tuple[int, ...], rank: int = 0) -> "CP":
+    def zeros(cls, shape: tuple[int, ...], rank: int = 0) -> CP:
         return cls(tuple(np.zeros((rank, size)) for size in shape))
 
     @classmethod
-    def random(cls, shape: tuple[int, ...], rank: int, rng: np.random.Generator) -> "CP":
+    def random(cls, shape: tuple[int, ...], rank: int, rng: np.random.Generator) -> CP:
         return cls(tuple(rng.uniform(-1, 1, (size, rank)).T for size in shape))
 
     @classmethod
-    def leading(cls, tensor: Array, sweeps: int = 10) -> "CP":
+    def leading(cls, tensor: Array, sweeps: int = 10) -> CP:
         """The best rank-1 approximation of `tensor`, to unit norm, by power iteration."""
         unfolded = [np.moveaxis(tensor, mode, 0).reshape(size, -1) for mode, size in enumerate(tensor.shape)]
         vectors = _split_in_halves(tensor)
@@ -38,7 +38,7 @@ class CP:
         return cls(tuple(vectors))
 
     @classmethod
-    def approximating(cls, tensor: Array, tolerance: float) -> "CP":
+    def approximating(cls, tensor: Array, tolerance: float) -> CP:
         """The fewest orthogonal terms that leave at most this share of the norm of `tensor`.
 
         They come from singular value decompositions, mode after mode (Batselier, Liu & Wong, 2015).
@@ -72,7 +72,7 @@ class CP:
     def vector(self) -> Array:
         return np.concatenate([factor.ravel() for factor in self.factors])
 
-    def with_vector(self, vector: Array) -> "CP":
+    def with_vector(self, vector: Array) -> CP:
         """The same shape and rank, with the first entries of `vector` as factors."""
         factors, start = [], 0
         for factor in self.factors:
@@ -92,34 +92,34 @@ class CP:
         """Each component's Frobenius norm."""
         return np.prod([np.linalg.norm(factor, axis=1) for factor in self.factors], axis=0)
 
-    def scaled(self, gain: float) -> "CP":
+    def scaled(self, gain: float) -> CP:
         return CP((self.factors[0] * gain, *self.factors[1:]))
 
-    def joined(self, other: "CP") -> "CP":
+    def joined(self, other: CP) -> CP:
         return CP(tuple(np.concatenate(pair) for pair in zip(self.factors, other.factors)))
 
-    def grown(self, component: "CP") -> tuple["CP", Array]:
+    def grown(self, component: CP) -> tuple[CP, Array]:
         form = self.joined(component)
         return form, np.concatenate(
             [run.start + np.arange(old.size) for run, old in zip(form.columns, self.factors)]
         )
 
-    def smaller(self) -> list["CP"]:
+    def smaller(self) -> list[CP]:
         return []
 
     def layout(self, ordered: tuple[bool, ...]) -> tuple[Array, Array]:
         return run_layout(self.factors, ordered)
 
-    def take(self, components: Array) -> "CP":
+    def take(self, components: Array) -> CP:
         return CP(tuple(factor[components] for factor in self.factors))
 
-    def balanced(self) -> "CP":
+    def balanced(self) -> CP:
         """The same B, with each component's vectors equally long."""
         lengths = [np.linalg.norm(factor, axis=1, keepdims=True) for factor in self.factors]
         target = np.prod([length ** (1 / len(lengths)) for length in lengths], axis=0)
         return CP(tuple(f * (target / np.where(n > 0, n, 1)) for f, n in zip(self.factors, lengths)))
 
-    def orthogonal(self) -> "CP":
+    def orthogonal(self) -> CP:
         """The same B, balanced. A matrix has many factorisations, and gets its singular vectors."""
         long = [mode for mode, size in enumerate(self.shape) if size > 1]
         if len(long) != 2 or not 1 < self.rank <= useful_rank(self.shape):
@@ -134,7 +134,7 @@ class CP:
         factors[long[0]], factors[long[1]] = (q0 @ u * values).T, vt @ q1.T
         return CP(tuple(factors)).balanced()
 
-    def canonical(self) -> "CP":
+    def canonical(self) -> CP:
         """The same B, largest component first. In all modes but the last, a vector's peak is positive."""
         form = self.orthogonal()
         *factors, last = form.take(np.argsort(-form.norms(), kind="stable")).factors

@@ -39,7 +39,7 @@ class Coordinates:
             raw = (raw - mean * totals) / np.where(deviation > 0, deviation, np.inf)
         return np.hstack([self.scores if name == "link" else raw, self.Z])
 
-    def take(self, rows: Array | slice) -> "Coordinates":
+    def take(self, rows: Array | slice) -> Coordinates:
         return Coordinates(self.scores[rows], self.projections[rows], self.Z[rows])
 
 
@@ -56,7 +56,7 @@ class Term:
     weights: Array
 
     @classmethod
-    def drawn(cls, view: str, points: Array, n_covariates: int, weights: Array) -> "Term":
+    def drawn(cls, view: str, points: Array, n_covariates: int, weights: Array) -> Term:
         """The images and the covariates count alike, and within the images each keeps its variance."""
         share, split = weights / weights.sum(), points.shape[1] - n_covariates
         centre = points[weights.argmax()] + share @ (points - points[weights.argmax()])
@@ -105,7 +105,7 @@ class Curve:
     leading: Array
 
     @classmethod
-    def drawn(cls, maps: Array, at: Coordinates, weights: Array) -> "Curve":
+    def drawn(cls, maps: Array, at: Coordinates, weights: Array) -> Curve:
         """The linear fit, with a term of no weight for each view."""
         totals, (count, outputs) = maps.sum(axis=1, dtype=float), (at.Z.shape[1], at.scores.shape[1])
         terms = [Term.drawn(view, at.view(view, totals), count, weights) for view in VIEWS]
@@ -144,7 +144,7 @@ class Curve:
             steps, steps, np.inf
         )
 
-    def with_leading(self, gradients: Array, at: Coordinates) -> "Curve":
+    def with_leading(self, gradients: Array, at: Coordinates) -> Curve:
         """The direction of the active subspace (Constantine, 2015), signed like the linear fit."""
         points, slopes = np.hstack([at.scores, at.projections]), gradients.reshape(-1, gradients.shape[2])
         effects = (points - points.mean(axis=0)) @ slopes.T

@@ -49,7 +49,7 @@ class Cosines:
         return flat.reshape(*rows.shape[:-1], -1)
 
     @cached_property
-    def coarse(self) -> "Cosines":
+    def coarse(self) -> Cosines:
         """The transform on the coarsest grid that holds the kept waves."""
         return self if self.kept == self._shape else Cosines(self.kept, self._chosen, self._template)
 
@@ -89,7 +89,7 @@ class Prior:
     @classmethod
     def smooth(
         cls, shape: tuple[int, ...], settings: Smoothness, power: Array, template: DeviceArray
-    ) -> "Prior":
+    ) -> Prior:
         """A Matérn spectrum along each mode. `power` is each cell's variance."""
         orders = [settings.derivative * (mode == settings.mode) for mode in range(len(shape))]
         kept = shape
@@ -110,7 +110,7 @@ class Prior:
         return cls(cosines, like(template, spectrum), gains)
 
     @classmethod
-    def differences(cls, shape: tuple[int, ...], ordered: tuple[bool, ...], template: DeviceArray) -> "Prior":
+    def differences(cls, shape: tuple[int, ...], ordered: tuple[bool, ...], template: DeviceArray) -> Prior:
         """The precision is ‖B‖² plus the squared differences between neighbours."""
         spectra = [_frequencies(size) * is_ordered for size, is_ordered in zip(shape, ordered)]
         return cls(

@@ -21,7 +21,7 @@ class Tucker:
     most: tuple[int, ...]
 
     @classmethod
-    def zeros(cls, shape: tuple[int, ...], most: tuple[int, ...]) -> "Tucker":
+    def zeros(cls, shape: tuple[int, ...], most: tuple[int, ...]) -> Tucker:
         return cls(CP.zeros(shape).factors, np.zeros((0,) * len(shape)), most)
 
     @property
@@ -31,7 +31,7 @@ class Tucker:
     def vector(self) -> Array:
         return np.append(CP(self.factors).vector(), self.core)
 
-    def with_vector(self, vector: Array) -> "Tucker":
+    def with_vector(self, vector: Array) -> Tucker:
         start = sum(factor.size for factor in self.factors)
         core = vector[start : start + self.core.size].reshape(self.rank)
         return replace(self, factors=CP(self.factors).with_vector(vector).factors, core=core)
@@ -39,7 +39,7 @@ class Tucker:
     def dense(self) -> Array:
         return along([factor.T for factor in self.factors], self.core.reshape(1, -1), self.rank)[0]
 
-    def scaled(self, gain: float) -> "Tucker":
+    def scaled(self, gain: float) -> Tucker:
         return replace(self, core=self.core * gain)
 
     def layout(self, ordered: tuple[bool, ...]) -> tuple[Array, Array]:
@@ -67,20 +67,20 @@ class Tucker:
 
         return contract
 
-    def grown(self, component: CP) -> tuple["Tucker", None]:
+    def grown(self, component: CP) -> tuple[Tucker, None]:
         factors = tuple(np.concatenate(pair) for pair in zip(self.factors, component.factors))
         core = np.pad(self.core, (0, 1))
         core.flat[-1] = 1
         ranks = tuple(min(rank + 1, most) for rank, most in zip(self.rank, self.most))
         return replace(self, factors=factors, core=core).canonical(ranks), None
 
-    def smaller(self) -> list["Tucker"]:
+    def smaller(self) -> list[Tucker]:
         if len(self.rank) < 3:
             return []
         options = [(*self.rank[:d], rank - 1, *self.rank[d + 1 :]) for d, rank in enumerate(self.rank)]
         return [self.canonical(ranks) for ranks in options if min(ranks) and max(ranks) ** 2 <= prod(ranks)]
 
-    def canonical(self, ranks: tuple[int, ...] | None = None) -> "Tucker":
+    def canonical(self, ranks: tuple[int, ...] | None = None) -> Tucker:
         """B's higher-order singular value decomposition, cut to `ranks`. Each vector's peak is positive."""
         bases, triangles = zip(*(np.linalg.qr(factor.T) for factor in self.factors))
         sizes = tuple(len(triangle) for triangle in triangles)

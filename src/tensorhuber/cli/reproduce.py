@@ -65,7 +65,7 @@ def _trials(path: Path, studies: list[str], methods: list[str], count: int) -> p
             else {"version": version("tensorhuber"), "fits": {}}
         )
         done = saved["fits"] if saved["version"] == version("tensorhuber") else None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         done = None
     if done is None:
         raise ValueError(

@@ -38,7 +38,7 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return tidy(name) in map(tidy, self.names)
 
-    def take(self, rows: Sequence[int]) -> "Table":
+    def take(self, rows: Sequence[int]) -> Table:
         return replace(
             self,
             columns=[[column[row] for row in rows] for column in self.columns],
