@@ -109,3 +109,13 @@ def test_learning_in_parts_gives_the_same_screen(monkeypatch):
     for name in ("centre", "unit", "conditional", "limits"):
         assert_allclose(getattr(parts, name), getattr(whole, name), rtol=1e-3, atol=1e-5)
     assert_allclose(parts.domain.usual, whole.domain.usual, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rounding_does_not_choose_the_axes_of_a_long_mode(seed):
+    rng, shape = np.random.default_rng(seed), (120, 3)
+    images, others = rng.normal(size=(2, 10, *shape)).cumsum(axis=2).reshape(2, 10, -1).astype(np.float32)
+    first, second = (
+        ImageModel.learned(seen, others, shape).times(others) for seen in (images, np.nextafter(images, 0))
+    )
+    assert norm(first - second) < 1e-3 * norm(first)

@@ -127,9 +127,13 @@ class _Conditional:
 def _principal_axes(tensors: Array, mode: int) -> Array:
     def gram(rows: slice) -> Array:
         fibres = np.moveaxis(tensors[rows], mode + 1, -1).reshape(-1, tensors.shape[mode + 1])
-        return (fibres.T @ fibres).astype(np.float64)
+        fibres = fibres.astype(np.float64)
+        return fibres.T @ fibres
 
     total = np.sum(in_parts(gram, len(tensors), tensors[0].size), axis=0)
+    # Few fibres leave some axes without variance. A trace of roughness chooses those, or rounding would.
+    steps = np.diff(np.eye(len(total)), axis=0)
+    total -= 1e-10 * total.trace() * (steps.T @ steps)
     return np.linalg.eigh(total)[1].T.astype(np.float32, order="C")
 
 
